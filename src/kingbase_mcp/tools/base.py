@@ -1,10 +1,10 @@
 """What a tool is made of, and what it is given."""
 
 import inspect
-import json
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from decimal import Decimal
 from time import perf_counter
 from typing import Annotated, Any, get_type_hints
 
@@ -13,6 +13,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 from kingbase_mcp.access import Caller, Mode
 from kingbase_mcp.engines.base import Engine
 from kingbase_mcp.engines.checked import Param
+from kingbase_mcp.engines.params import json_text, read_json
 from kingbase_mcp.engines.result import Budget, Result
 from kingbase_mcp.render.table import as_table
 from kingbase_mcp.tools.oversight import Oversight
@@ -101,18 +102,16 @@ def _only_text(text: str) -> str:
 def _params(value: Any) -> list[Param]:
     if isinstance(value, str):
         with suppress(ValueError, RecursionError):
-            # Read as text, so that no digit of a long number is lost.
-            value = json.loads(value, parse_float=str)
+            value = read_json(value)
     if not isinstance(value, list):
         raise ValueError('should be an array, such as ["42"]')
     if len(value) > MAX_PARAMS:
         raise ValueError(f"has {len(value):,} values, and the limit is {MAX_PARAMS:,}")
-    for position, item in enumerate(value, 1):
-        if isinstance(item, list | dict):
-            raise ValueError(f"value {position} should be a string, number, boolean or null")
-        if isinstance(item, str):
-            _only_text(item)
-    return value
+    try:
+        params = [json_text(item) if isinstance(item, list | dict | Decimal) else item for item in value]
+    except RecursionError:
+        raise ValueError("is nested too deeply") from None
+    return [_only_text(item) if isinstance(item, str) else item for item in params]
 
 
 SqlText = Annotated[str, Field(max_length=MAX_SQL_CHARACTERS), AfterValidator(_only_text)]
