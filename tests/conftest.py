@@ -1,4 +1,6 @@
 import os
+import subprocess
+import tempfile
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -18,6 +20,20 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def temporary_state_folder():
+    """Keeps every server out of the developer's state folder, even a process with its own environment."""
+    start = subprocess.Popen.__init__
+
+    def start_with_state(process, *arguments, env=None, **options):
+        start(process, *arguments, env=None if env is None else {"XDG_STATE_HOME": folder, **env}, **options)
+
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_STATE_HOME", folder)
+        patch.setattr(subprocess.Popen, "__init__", start_with_state)
+        yield
 
 
 @pytest.fixture(scope="session")

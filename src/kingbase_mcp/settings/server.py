@@ -9,6 +9,7 @@ from pydantic import Field
 from kingbase_mcp.settings.database import DatabaseSettings
 from kingbase_mcp.settings.fields import AnyCase, Group, Names
 from kingbase_mcp.settings.http import HttpSettings
+from kingbase_mcp.settings.state import StateSettings
 
 
 class ServerSettings(Group):
@@ -22,7 +23,7 @@ class ServerSettings(Group):
     audit_log: Path | None = Field(None, description="File for the audit log. By default it goes to stderr.")
 
 
-class Settings(HttpSettings, ServerSettings, DatabaseSettings):
+class Settings(HttpSettings, StateSettings, ServerSettings, DatabaseSettings):
     _variables: Mapping[str, str] = {}
 
     def variable(self, name: str) -> str | None:
