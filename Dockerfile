@@ -19,6 +19,9 @@ LABEL org.opencontainers.image.title="kingbase-mcp-server" org.opencontainers.im
 COPY --from=build /opt/kingbase-mcp-server /opt/kingbase-mcp-server
 COPY packaging/healthcheck.py /opt/
 ENV PATH=/opt/kingbase-mcp-server/bin:$PATH TRANSPORT=http MCP_HOST=0.0.0.0 MCP_PORT=3000
+ENV STATE_DIR=/var/lib/kingbase-mcp-server
+RUN install -d -m 0700 -o 65532 -g 65532 $STATE_DIR
+VOLUME /var/lib/kingbase-mcp-server
 USER 65532:65532
 EXPOSE 3000
 HEALTHCHECK --interval=30s --timeout=15s --start-period=10s CMD ["python3", "/opt/healthcheck.py"]

@@ -58,7 +58,7 @@ class Stdio(Server):
 class Http(Server):
     def __init__(self, env):
         port = free_port()
-        super().__init__(env | {"TRANSPORT": "http", "MCP_PORT": str(port)})
+        super().__init__(env | {"TRANSPORT": "http", "MCP_PORT": str(port), "MCP_ALLOW_ANONYMOUS": "true"})
         eventually(lambda: self._connect(port))
         self.headers = {"Content-Type": "application/json", "Accept": "application/json, text/event-stream"}
 

@@ -33,7 +33,8 @@ in
     };
   };
 
-  # The unit is the one that other systems use; NixOS adds the rest as a drop-in.
+  # The unit is the one that other systems use, with its STATE_DIR in /var/lib/kingbase-mcp-server.
+  # NixOS adds the rest as a drop-in.
   config = lib.mkIf cfg.enable {
     users.groups.kingbase-mcp = { };
     users.users.kingbase-mcp = { isSystemUser = true; group = "kingbase-mcp"; };

@@ -40,7 +40,7 @@ def people(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def web(sqlite):
-    """A server with the default settings."""
+    """A server that needs no token, and otherwise has the default settings."""
     with listening(sqlite) as server:
         yield server
 

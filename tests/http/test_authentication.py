@@ -6,7 +6,8 @@ from hashlib import sha256
 import pytest
 
 from kingbase_mcp.errors import SettingsError
-from kingbase_mcp.settings.http import HttpSettings
+from kingbase_mcp.settings.connection import Address
+from kingbase_mcp.settings.server import Settings
 from kingbase_mcp.transport.http.authentication import Authentication
 from kingbase_mcp.transport.http.serving import announcement
 from tests.http.web import HELLO, WIRES, listening, query, rpc
@@ -136,13 +137,13 @@ def test_the_tokens_file_takes_hashes_and_changes_at_once(sqlite, tmp_path):
 def test_a_mistake_in_the_tokens_file_is_named_and_no_token_is(tmp_path, text, problem):
     (file := tmp_path / "tokens.toml").write_text(text)
     with pytest.raises(SettingsError, match=f"MCP_TOKENS_FILE.*{re.escape(problem)}") as raised:
-        Authentication(HttpSettings(mcp_tokens_file=file), on_loopback=True)
+        Authentication(Settings(mcp_tokens_file=file))
     assert "s3cret" not in str(raised.value)
 
 
 def test_a_tokens_file_that_names_nobody_is_pointed_out(tmp_path, caplog):
     (file := tmp_path / "tokens.toml").write_text('version = "1"')
-    assert Authentication(HttpSettings(mcp_tokens_file=file), on_loopback=True).required
+    assert Authentication(Settings(mcp_tokens_file=file)).required
     assert "names nobody" in caplog.text
 
 
@@ -161,20 +162,20 @@ def test_the_token_may_be_in_a_file_but_an_empty_one_opens_nothing(sqlite, tmp_p
         assert [each.get("/tools").status for each in (web, web.bearing("from-a-file"))] == [401, 200]
     file.write_text("\n")
     with pytest.raises(SettingsError, match="MCP_AUTH_TOKEN_FILE"):
-        Authentication(HttpSettings(mcp_auth_token_file=file), on_loopback=True)
+        Authentication(Settings(mcp_auth_token_file=file))
 
 
 @pytest.mark.parametrize(
-    ("on_loopback", "settings", "required", "printed"),
+    ("settings", "required", "printed"),
     [
-        (True, {}, False, False),
-        (False, {}, True, True),
-        (False, {"mcp_allow_anonymous": True}, False, False),
-        (False, {"mcp_auth_token": SHARED}, True, False),
-        (False, {"mcp_auth_token": SHARED, "mcp_allow_anonymous": True}, True, False),
+        ({}, True, True),
+        ({"mcp_allow_anonymous": True}, False, False),
+        ({"mcp_auth_token": SHARED}, True, False),
+        ({"mcp_auth_token": SHARED, "mcp_allow_anonymous": True}, True, False),
     ],
 )
-def test_beyond_loopback_a_token_is_made_up_unless_one_is_set(on_loopback, settings, required, printed):
-    authentication = Authentication(HttpSettings(**settings), on_loopback)
+def test_a_token_is_generated_unless_one_is_set(settings, required, printed):
+    authentication = Authentication(settings := Settings(**settings))
     assert authentication.required == required
-    assert ("Bearer" in announcement("http://host:3000", authentication.made_up_token)) == printed
+    text = announcement(settings, Address("0.0.0.0", 3000), authentication)
+    assert ("Bearer" in text) == ("http://localhost:3000/#token=" in text) == printed

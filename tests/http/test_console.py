@@ -87,6 +87,15 @@ def test_it_shows_nothing_until_the_token_is_right(page, web):
     page.wait_for_selector("#sign-in")
 
 
+def test_a_link_signs_in_and_leaves_the_address_bar(page, web):
+    for _ in "a new page", "a page that is open":
+        page.goto(f"{web.url}/#token={TOKEN}")
+        page.wait_for_selector("#workspace")
+        assert page.url == f"{web.url}/"
+        page.click("#sign-out")
+        page.wait_for_selector("#sign-in")
+
+
 def test_a_query_shows_its_exact_values(console):
     values = "$1::int8, NULL, 'NULL', '', E'a|b\\\\|\\n\"c\"', '你好\u2028'"
     run(console, "kb_query", sql=f"SELECT {values}", params="[9007199254740993]", limit="5")

@@ -30,6 +30,8 @@ WIRES = ["handshake", "stateless", "sse"]
 HELLO = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
 STATELESS = "2026-07-28"
 IDS = count(1)
+DEFAULTS = {"AUDIT_LOG": os.devnull, "MCP_ALLOW_ANONYMOUS": "true"}
+"""Credentials that a test sets are required all the same."""
 
 
 def rpc(method, **params):
@@ -161,7 +163,7 @@ def finish(connection):
 def listening(env, **settings):
     """The server in this process, which starts at once."""
     web = Web(free_port())
-    env = {"AUDIT_LOG": os.devnull, "MCP_PORT": web.port, "SHUTDOWN_TIMEOUT_MS": 0} | env | settings
+    env = DEFAULTS | {"MCP_PORT": web.port, "SHUTDOWN_TIMEOUT_MS": 0} | env | settings
     service = assemble(load_settings({}, {name: str(value) for name, value in env.items()}, None))
 
     running = Future()
@@ -202,7 +204,7 @@ class Started:
 @contextmanager
 def started(env, *arguments, **settings):
     """The server as a process."""
-    defaults = {"TRANSPORT": "http", "MCP_PORT": "0", "AUDIT_LOG": os.devnull}
+    defaults = DEFAULTS | {"TRANSPORT": "http", "MCP_PORT": "0"}
     env = os.environ | defaults | {name: str(value) for name, value in (env | settings).items()}
     with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w") as log:
         process = subprocess.Popen([*COMMAND, *arguments], env=env, cwd=folder, stderr=log)

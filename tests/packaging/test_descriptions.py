@@ -47,3 +47,10 @@ def test_the_units_env_file_is_valid_and_closed():
     assert read_env_file(path).keys() <= Settings.model_fields.keys()
     settings = load_settings({}, {}, path)
     assert (str(settings.access_mode), settings.mcp_host) == ("readonly", "127.0.0.1")
+
+
+def test_the_unit_and_the_image_keep_their_state_folder():
+    unit = (PACKAGING / "systemd/kingbase-mcp-server.service").read_text()
+    assert f"StateDirectory={re.search('STATE_DIR=/var/lib/(.+)', unit)[1]}\n" in unit
+    image = (PACKAGING.parent / "Dockerfile").read_text()
+    assert f"VOLUME {re.search('STATE_DIR=(.+)', image)[1]}\n" in image

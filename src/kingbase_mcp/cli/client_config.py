@@ -6,10 +6,11 @@ import socket
 import sys
 import zipfile
 from argparse import ArgumentParser, Namespace
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 from kingbase_mcp.cli.options import SECRETS, settings_from
 from kingbase_mcp.declared.databases import named_variables
@@ -18,10 +19,12 @@ from kingbase_mcp.settings.connection import SYSTEM_ROOTS, Address, ConnectionSe
 from kingbase_mcp.settings.http import HttpSettings
 from kingbase_mcp.settings.server import Settings
 from kingbase_mcp.settings.sources import as_variable, load_settings, read_env_file
+from kingbase_mcp.settings.token import read_or_create_token, read_token
 
 Json = dict[str, Any]
 LOGIN = {"db_host", "db_port", "db_user", "db_password", "db_name"}
-AUTHORIZATION = "Bearer YOUR_MCP_AUTH_TOKEN"
+TOKEN_PLACEHOLDER = "YOUR_MCP_AUTH_TOKEN"
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 @dataclass(frozen=True)
@@ -38,16 +41,16 @@ class Client:
     def stdio(self, command: list[str], env: dict[str, str]) -> Json:
         return self.stdio_fields | {"command": command[0], "args": command[1:], "env": env}
 
-    def http(self, url: str) -> Json:
-        return self.http_fields | {self.url_key: url, "headers": {"Authorization": AUTHORIZATION}}
+    def http(self, url: str, token: str) -> Json:
+        return self.http_fields | {self.url_key: url, "headers": {"Authorization": f"Bearer {token}"}}
 
 
 class ClaudeDesktop(Client):
-    def http(self, url: str) -> Json:
+    def http(self, url: str, token: str) -> Json:
         """Its file takes no URL, so a bridge stands in. On Windows it mangles spaces in arguments."""
         bridge = ["npx", "-y", "mcp-remote", url, "--header", "Authorization:${AUTHORIZATION}"]
         plain = ["--allow-http"] if url.startswith("http:") else []
-        return self.stdio(bridge + plain, {"AUTHORIZATION": AUTHORIZATION})
+        return self.stdio(bridge + plain, {"AUTHORIZATION": f"Bearer {token}"})
 
 
 class Opencode(Client):
@@ -77,7 +80,7 @@ CLIENTS = {
 def http_configurations(url: str) -> Json:
     """For the console, which offers every client's."""
     return {
-        name: {"place": client.place, "configuration": client.document(client.http(url))}
+        name: {"place": client.place, "configuration": client.document(client.http(url, TOKEN_PLACEHOLDER))}
         for name, client in CLIENTS.items()
     }
 
@@ -89,10 +92,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> int:
     client, settings = CLIENTS[options.client], settings_from(options)
-    if options.url and not options.url.startswith(("http://", "https://")):
-        raise SettingsError("--url: write http://HOST:PORT/mcp or https://HOST/mcp")
     if options.url or settings.transport == "http":
-        entry = client.http(options.url or _own_url(settings))
+        entry = client.http(options.url or _own_url(settings), _token(settings, options.url))
     else:
         arguments = ["--demo"] if options.demo else []
         if options.env_file:
@@ -117,6 +118,28 @@ def _own_url(settings: Settings) -> str:
     host = socket.gethostname() if settings.mcp_host in ("0.0.0.0", "::") else settings.mcp_host
     scheme = "https" if settings.mcp_tls_cert else "http"
     return f"{scheme}://{Address(host, settings.mcp_port)}/mcp"
+
+
+def _token(settings: Settings, url: str | None) -> str:
+    """The generated token, which is only for a server on this machine. A configured one is never printed."""
+    is_local = not url or _host_of(url) in (*LOOPBACK, socket.gethostname().lower())
+    if not (is_local and settings.generates_token):
+        return TOKEN_PLACEHOLDER
+    try:
+        # A server that is running has made its token already, perhaps under another account.
+        token = read_token(settings) if url else read_or_create_token(settings)
+    except OSError as error:
+        print(f"STATE_DIR gave no token ({error}). Use the one that the server prints.", file=sys.stderr)
+        return TOKEN_PLACEHOLDER
+    print(f"This holds the token from {settings.state_path}. Do not commit it.", file=sys.stderr)
+    return token
+
+
+def _host_of(url: str) -> str:
+    with suppress(ValueError):
+        if url.startswith(("http://", "https://")) and (host := urlsplit(url).hostname):
+            return host
+    raise SettingsError("--url: write http://HOST:PORT/mcp or https://HOST/mcp")
 
 
 def _environment(settings: Settings, options: Namespace) -> dict[str, str]:

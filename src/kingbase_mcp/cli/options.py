@@ -49,7 +49,11 @@ def settings_from(options: Namespace) -> Settings:
     flags = {name: value for name in FLAGS if (value := getattr(options, name)) is not None}
     if options.demo:
         flags["db_url"] = f"sqlite:///{quote(str(_demo_database()))}"
-    return load_settings(flags, os.environ, options.env_file)
+    settings = load_settings(flags, os.environ, options.env_file)
+    # The sample data needs no token, but a configuration file may name real databases.
+    if options.demo and not settings.config and "mcp_allow_anonymous" not in settings.model_fields_set:
+        return settings.model_copy(update={"mcp_allow_anonymous": True})
+    return settings
 
 
 def _demo_database() -> Path:

@@ -57,7 +57,7 @@ class HttpSettings(Group):
         Mode.READONLY, description="Highest access mode of a JWT with no scope or role such as `db:full`."
     )
     mcp_allow_anonymous: bool = Field(
-        False, description="Serve beyond loopback with no authentication, behind a gateway that does it."
+        False, description="Serve with no token, as behind a gateway that authenticates."
     )
 
     mcp_allowed_hosts: Annotated[tuple[Host, ...], CommaSeparated] = Field(
@@ -84,6 +84,14 @@ class HttpSettings(Group):
     shutdown_timeout_ms: int = Field(
         8000, ge=0, le=2**53, description="How long calls in flight get to finish after SIGTERM or SIGINT."
     )
+
+    @property
+    def has_credentials(self) -> bool:
+        return bool(self.mcp_auth_token or self.mcp_auth_token_file or self.mcp_tokens_file or self.mcp_jwks)
+
+    @property
+    def generates_token(self) -> bool:
+        return not (self.has_credentials or self.mcp_allow_anonymous)
 
     @model_validator(mode="after")
     def _check_http_combinations(self) -> Self:

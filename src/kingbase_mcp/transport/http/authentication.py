@@ -1,6 +1,6 @@
 """Who is calling."""
 
-import secrets
+import logging
 
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
@@ -9,24 +9,32 @@ from kingbase_mcp import NAME
 from kingbase_mcp.access import Caller
 from kingbase_mcp.errors import SettingsError
 from kingbase_mcp.settings.http import HttpSettings
+from kingbase_mcp.settings.server import Settings
 from kingbase_mcp.settings.sources import read_text
+from kingbase_mcp.settings.token import new_token, read_or_create_token
 from kingbase_mcp.transport.http.provider import SCOPES, IdentityProvider
 from kingbase_mcp.transport.http.rejection import Rejection
 from kingbase_mcp.transport.http.tokens import ANONYMOUS, TOKEN_HOLDER, TokensFile, digest, sendable
 
+logger = logging.getLogger(__name__)
+
 METADATA_PATH = "/.well-known/oauth-protected-resource"
+WHERE_THE_TOKEN_IS = (
+    " A token is needed on every address, loopback included. The server prints it when it starts, and "
+    f"`{NAME} client-config CLIENT --transport http` prints a client's configuration with it. "
+    "To serve with no token, set MCP_ALLOW_ANONYMOUS=true."
+)
 
 
 class Authentication:
-    def __init__(self, settings: HttpSettings, on_loopback: bool) -> None:
+    def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._people = TokensFile(settings.mcp_tokens_file) if settings.mcp_tokens_file else None
         self.provider = IdentityProvider(settings) if settings.mcp_jwks else None
-        token = _shared_token(settings)
-        configured = bool(token or self._people or self.provider)
-        self.required = configured or not (on_loopback or settings.mcp_allow_anonymous)
-        self.made_up_token = secrets.token_urlsafe(32) if self.required and not configured else None
-        self._shared = digest(token) if (token := token or self.made_up_token) else None
+        self.required = settings.has_credentials or settings.generates_token
+        self.generated_token = _generated_token(settings) if settings.generates_token else None
+        token = self.generated_token or _shared_token(settings)
+        self._shared = digest(token) if token else None
 
     async def identify(self, request: Request) -> Caller:
         if not self.required:
@@ -57,6 +65,8 @@ class Authentication:
         )
 
     def _challenge(self, request: Request, problem: str, *parameters: str) -> Rejection:
+        if self.generated_token:
+            problem += WHERE_THE_TOKEN_IS
         if self.provider:
             resource = "/sse" if request.scope["path"] in ("/sse", "/messages") else "/mcp"
             parameters += (f'resource_metadata="{_own_origin(request)}{METADATA_PATH}{resource}"',)
@@ -67,6 +77,18 @@ class Authentication:
 
 def _own_origin(request: Request) -> str:
     return str(request.base_url).removesuffix("/")
+
+
+def _generated_token(settings: Settings) -> str:
+    try:
+        return read_or_create_token(settings)
+    except OSError as error:
+        logger.warning(
+            "The token lasts for this run only, since STATE_DIR cannot keep it (%s). "
+            "Set STATE_DIR to a folder that this account owns, or set MCP_AUTH_TOKEN.",
+            error,
+        )
+        return new_token()
 
 
 def _shared_token(settings: HttpSettings) -> str | None:

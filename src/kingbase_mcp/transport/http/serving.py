@@ -7,7 +7,7 @@ import ssl
 import sys
 from contextlib import suppress
 from functools import partial
-from ipaddress import ip_address
+from urllib.parse import quote
 
 import uvicorn
 
@@ -34,13 +34,12 @@ async def serve_http(service: Service, configurations: ClientConfigurations) -> 
     settings = service.settings
     with _bind(settings) as listener:
         address, port = listener.getsockname()[:2]
-        authentication = Authentication(settings, ip_address(address).is_loopback)
+        authentication = Authentication(settings)
         application = Application(service, authentication, Console(configurations))
         web = _web_server(application, settings)
         async with application.endpoints.running():
             await web.startup([listener])
-            url = f"{'https' if settings.mcp_tls_cert else 'http'}://{Address(address, port)}"
-            print(announcement(url, authentication.made_up_token), file=sys.stderr, flush=True)
+            print(announcement(settings, Address(address, port), authentication), file=sys.stderr, flush=True)
             with suppress(asyncio.CancelledError):
                 await web.main_loop()
             with suppress(asyncio.CancelledError):  # A second signal ends the wait.
@@ -129,11 +128,16 @@ def _tls(settings: HttpSettings) -> ssl.SSLContext | None:
     return context
 
 
-def announcement(url: str, made_up_token: str | None) -> str:
-    text = f"{NAME} {__version__} serves MCP at {url}/mcp and a console at {url}/"
-    if made_up_token:
+def announcement(settings: HttpSettings, address: Address, authentication: Authentication) -> str:
+    scheme = "https" if settings.mcp_tls_cert else "http"
+    text = (
+        f"{NAME} {__version__} serves MCP at {scheme}://{address}/mcp and a console at {scheme}://{address}/"
+    )
+    if token := authentication.generated_token:
+        # Browsers do not open 0.0.0.0. They send no fragment, so the token reaches no proxy's log.
+        local = Address("localhost", address.port) if address.host in ("0.0.0.0", "::") else address
         text += (
-            "\nOther hosts can reach it, so clients must send this header. Set MCP_AUTH_TOKEN to keep one."
-            f"\nAuthorization: Bearer {made_up_token}"
+            f"\nSign in to the console: {scheme}://{local}/#token={quote(token, safe='')}"
+            f"\nClients send this header:\nAuthorization: Bearer {token}"
         )
     return text

@@ -169,6 +169,15 @@ async function showStatus() {
   }
 }
 
+// The server prints a link that ends in #token=..., which must not stay in the address bar.
+function takeTokenFromLink() {
+  const token = new URLSearchParams(location.hash.slice(1)).get("token");
+  if (!token) return false;
+  sessionStorage.setItem("token", token);
+  history.replaceState(null, "", location.pathname + location.search);
+  return true;
+}
+
 async function load() {
   try {
     const url = new URL("mcp", location.href);
@@ -222,7 +231,8 @@ byId("copy").onclick = () => {
   getSelection().selectAllChildren(byId("configuration"));
   if (document.execCommand("copy")) byId("copy").textContent = "Copied";
 };
-addEventListener("hashchange", showPage);
+addEventListener("hashchange", () => (takeTokenFromLink() ? load() : showPage()));
 setInterval(() => document.hidden || showStatus(), STATUS_SECONDS * 1000);
+takeTokenFromLink();
 showStatus();
 load();
