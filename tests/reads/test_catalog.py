@@ -192,3 +192,90 @@ def test_a_least_privilege_account_sees_what_it_may_read(shop):
         assert len(read_table(client.ok("kb_table_data", table="customers"))) == 6
         assert "42501" in client.error("kb_table_data", table="notes")
         assert "no schema" in client.error("kb_query", sql="SELECT * FROM orders", schema="north")
+
+
+def test_only_the_granted_columns_are_shown(shop):
+    with (
+        shop.account("GRANT SELECT (status, total) ON orders TO {role}") as account,
+        serve(account.env) as client,
+    ):
+        for order_by in "", "status":
+            rows = pages(client, "kb_table_data", table="orders", limit=900, order_by=order_by)
+            assert len({total for _, total in rows}) == len(rows) == 3000
+        for tool in "kb_table_data", "kb_table_stats":
+            assert "Left out: 4 columns" in client.ok(tool, table="orders")
+        lines = client.ok("kb_describe_table", table="orders, notes").splitlines()
+    assert {"id bigint primary key (no SELECT privilege)", "status text default 'new'"} <= set(lines)
+    assert {"author text", "(no SELECT privilege on any column)"} <= set(lines)
+
+
+RANGES = {
+    "text": ("Anshan", "M;1", "Zibo"),
+    "varchar(9)": ("a", "b", "c"),
+    "level": ("low", "medium", "high"),
+    "level[]": ("{low}", "{medium}", "{high}"),
+    "small": ("-5", "9", "10"),
+    "date": ("0044-03-15 BC", "0001-01-01", "10000-01-01"),
+    "timestamp": ("-infinity", "2020-01-01 00:00:00", "infinity"),
+    "money": ("-$20.00", "$9.00", "$1,000.00"),
+    "float8": ("-Infinity", "2", "NaN"),
+    "interval": ("-1 days", "23:00:00", "2 days"),
+    "inet": ("9.0.0.1", "10.0.0.1", "100.0.0.1"),
+    "int4range": ("[2,3)", "[9,11)", "[10,12)"),
+    "json": ("1", "2", "3"),
+    "point[]": ("{}", "{}", "{}"),
+}
+
+
+@pytest.mark.parametrize("analyze", ["", "ANALYZE"])
+@pytest.mark.parametrize("counts", [(60, 1, 30), (1, 60, 1), (60, 30, 1)])
+def test_a_range_is_in_the_order_of_its_type(postgres, counts, analyze):
+    columns = ", ".join(f'"{kind}" {kind}' for kind in RANGES)
+    rows = [
+        row
+        for row, count in zip(zip(*RANGES.values(), strict=True), counts, strict=True)
+        for _ in range(count)
+    ]
+    script = f"""
+    CREATE TYPE level AS ENUM ('low', 'medium', 'high'); CREATE DOMAIN small AS int;
+    CREATE TABLE t ({columns}); INSERT INTO t VALUES {", ".join(map(str, rows))};
+    ALTER DOMAIN small ADD CHECK (VALUE > 100) NOT VALID; {analyze}
+    """
+    with postgres.scratch(script) as db, serve(db.env) as client:
+        shown = {row[0]: tuple(row[-2:]) for row in read_table(client.ok("kb_table_stats", table="t"))[1:]}
+    unsortable = dict.fromkeys(["json", "point[]"], (None, None))
+    assert shown == {kind: (low, high) for kind, (low, _, high) in RANGES.items()} | unsortable
+
+
+@pytest.mark.parametrize("analyze", ["", "ANALYZE"])
+def test_a_range_is_in_the_order_of_its_collation(postgres, analyze):
+    if not postgres.run("SELECT 1 FROM pg_collation WHERE collname = 'en-x-icu'"):
+        pytest.skip("no ICU")
+    script = f"""
+    CREATE TABLE t (bytes text COLLATE "C", words text COLLATE "en-x-icu");
+    INSERT INTO t SELECT v, v FROM unnest('{{a,a,a,Z,Z,M1,M2,M3}}'::text[]) v; {analyze}
+    """
+    with postgres.scratch(script) as db, serve(db.env) as client:
+        rows = read_table(client.ok("kb_table_stats", table="t"))[1:]
+    assert [row[-2:] for row in rows] == [["M1", "a"], ["a", "Z"]]
+
+
+def test_constraints_that_rows_may_break_say_so(postgres):
+    if postgres.version < 18:
+        pytest.skip("no NOT ENFORCED, and no NOT NULL that is NOT VALID")
+    script = """
+    CREATE TABLE t (id int PRIMARY KEY, a int, b int NOT NULL, c int REFERENCES t NOT ENFORCED, d int);
+    ALTER TABLE t ADD CONSTRAINT later NOT NULL a NOT VALID, ADD FOREIGN KEY (d) REFERENCES t NOT VALID,
+      ADD CHECK (a > 0) NOT ENFORCED, ADD CHECK (b > 0) NOT VALID;
+    """
+    with postgres.scratch(script) as db, serve(db.env) as client:
+        assert client.ok("kb_describe_table", table="t").splitlines()[2:9] == [
+            "a integer",
+            "b integer not null",
+            "c integer references t(id) NOT ENFORCED",
+            "d integer references t(id) NOT VALID",
+            "NOT NULL a NOT VALID",
+            "CHECK (a > 0) NOT ENFORCED",
+            "CHECK (b > 0) NOT VALID",
+        ]
+        assert ["later", "NOT NULL a NOT VALID"] in read_table(client.ok("kb_list_constraints", table="t"))

@@ -32,6 +32,10 @@ def common_values(shares: Iterable[tuple[str, float]]) -> str | None:
     return ", ".join(f"{show(brief(value))} ({share(fraction)})" for value, fraction in shares) or None
 
 
+def left_out(columns: int) -> str:
+    return f"Left out: {columns} column{'' if columns == 1 else 's'} that this account may not read."
+
+
 def distinct_values(counts: Counter[T], complete: bool) -> str:
     """In a sample, values seen only once mean that the rest of the table has more of them."""
     return f"{len(counts)}{'+' if not complete and 1 in counts.values() else ''}"

@@ -25,12 +25,15 @@ class Column:
     labels: Sequence[str] = ()
     """An enum's values."""
     comment: str | None = None
+    readable: bool = True
+    """The account may select it."""
 
 
 @dataclass(slots=True)
 class Constraint:
     name: str
-    kind: Literal["primary key", "unique", "foreign key", "check", "exclusion"]
+    kind: Literal["primary key", "unique", "foreign key", "check", "exclusion", "not null"]
+    """A `not null` is listed only while older rows may break it."""
     columns: Sequence[str]
     definition: str
     """As in DDL: `FOREIGN KEY (artist_id) REFERENCES artist(id) ON DELETE CASCADE`."""

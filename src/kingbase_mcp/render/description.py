@@ -35,8 +35,12 @@ def _table_lines(table: Table, syntax: Syntax) -> Iterator[str]:
             keys.setdefault(constraint.columns[0], []).append(short)
         else:
             others.append(constraint.definition)
+    some_readable = any(column.readable for column in table.columns)
     for column in table.columns:
-        yield _column_line(column, keys.get(column.name, []), syntax)
+        mark = ["(no SELECT privilege)"] if some_readable and not column.readable else []
+        yield _column_line(column, [*keys.get(column.name, []), *mark], syntax)
+    if table.columns and not some_readable:
+        yield "(no SELECT privilege on any column)"
     yield from others
     backing = {c.name for c in table.constraints if c.kind in ("primary key", "unique", "exclusion")}
     if table.indexes:
@@ -55,7 +59,7 @@ def _table_lines(table: Table, syntax: Syntax) -> Iterator[str]:
 
 
 def _short_key(constraint: Constraint) -> str | None:
-    if len(constraint.columns) != 1 or constraint.kind in ("check", "exclusion"):
+    if len(constraint.columns) != 1 or constraint.kind in ("check", "exclusion", "not null"):
         return None
     if constraint.kind == "foreign key":
         _, found, target = constraint.definition.partition(") REFERENCES ")

@@ -1,5 +1,6 @@
 from pydantic import Field
 
+from kingbase_mcp.engines.figures import left_out
 from kingbase_mcp.engines.large_sql import without_stalling
 from kingbase_mcp.engines.lookup import find_table
 from kingbase_mcp.engines.schema import Table
@@ -24,17 +25,23 @@ async def table_data(call: Call, args: TableDataArguments) -> str:
     """Look at a table's rows, a page at a time, with long cells shortened."""
     engine = call.engine
     table = await find_table(engine.catalog, args.table, args.schema_)
+    unreadable = sum(not column.readable for column in table.columns)
+    head = f"{left_out(unreadable)}\n" if unreadable else ""
     budget = call.budget(args.limit, LONGEST_CELL)
+    budget = budget._replace(characters=budget.characters - len(head))
     size = len(args.where) + len(args.order_by)
     select = await without_stalling(size, lambda: _select(table, args, engine.syntax))
     # One row more than is shown tells whether there is a next page.
     call.statement = f"{select}LIMIT {budget.rows + 1} OFFSET {args.offset}"
     checked = await engine.check(call.statement, schema=args.schema_)
-    return call.table(await engine.browse(checked, budget), budget, args.offset)
+    return head + call.table(await engine.browse(checked, budget), budget, args.offset)
 
 
 def _select(table: Table, args: TableDataArguments, syntax: Syntax) -> str:
-    sql = f"SELECT * FROM {quote_name(table.schema, syntax)}.{quote_name(table.name, syntax)}\n"
+    readable = [column.name for column in table.columns if column.readable]
+    is_partial = 0 < len(readable) < len(table.columns)
+    listed = ", ".join(quote_name(name, syntax) for name in readable) if is_partial else "*"
+    sql = f"SELECT {listed} FROM {quote_name(table.schema, syntax)}.{quote_name(table.name, syntax)}\n"
     if args.where.strip():
         require_fragment(args.where, syntax, "where")
         sql += f"WHERE (\n{args.where}\n)\n"
@@ -42,6 +49,6 @@ def _select(table: Table, args: TableDataArguments, syntax: Syntax) -> str:
     if args.order_by.strip():
         require_fragment(args.order_by, syntax, "order_by")
         # Without a key, ties are broken by the rows' text, since not every type can be sorted.
-        texts = (f"CAST({show_name(c.name, syntax)} AS text)" for c in table.columns[:MOST_TIE_BREAKERS])
+        texts = (f"CAST({show_name(name, syntax)} AS text)" for name in readable[:MOST_TIE_BREAKERS])
         order = [args.order_by + "\n", *(order or texts)]
     return f"{sql}ORDER BY {', '.join(order)}\n" if order else sql

@@ -45,6 +45,9 @@ UNION ALL SELECT 'column', a.attnum, a.attname, format_type(a.atttypid, a.atttyp
   {{needs pg_attribute.attidentity: CAST(a.attidentity AS text) | NULL}},
   {{needs pg_attribute.attgenerated: CAST(a.attgenerated AS text) | NULL}}, CAST(a.atttypid AS text)
 FROM c JOIN pg_attribute a ON a.attrelid = c.oid WHERE a.attnum > 0 AND NOT a.attisdropped
+UNION ALL SELECT 'unreadable', a.attnum, NULL, NULL, NULL, NULL, NULL, NULL, NULL
+FROM c JOIN pg_attribute a ON a.attrelid = c.oid
+WHERE a.attnum > 0 AND NOT has_column_privilege(c.oid, a.attnum, 'SELECT')
 UNION ALL SELECT 'comment', d.objsubid, d.description, NULL, NULL, NULL, NULL, NULL, NULL
 FROM c JOIN pg_description d ON d.objoid = c.oid AND d.classoid = CAST('pg_class' AS regclass)
 UNION ALL SELECT 'type', 0, CAST(y.oid AS text), format_type(y.oid, NULL),
@@ -93,6 +96,7 @@ CONSTRAINTS: dict[str, Any] = {
     "f": "foreign key",
     "c": "check",
     "x": "exclusion",
+    "n": "not null",
 }
 IDENTITIES = {"a": "identity always", "d": "identity"}
 COMMANDS = {"r": "FOR SELECT", "a": "FOR INSERT", "w": "FOR UPDATE", "d": "FOR DELETE"}
@@ -127,7 +131,12 @@ def assemble(rows: Sequence[Row]) -> Table | None:
     columns = _columns(parts, comments)
     table.columns = list(columns.values())
     table.constraints = _constraints(parts, columns)
-    table.row_order = next((c.columns for c in table.constraints if c.kind == "primary key"), ())
+    unproven = {name for c in table.constraints if c.kind == "not null" for name in c.columns}
+    for column in table.columns:
+        column.not_null &= column.name not in unproven
+    key = next((c.columns for c in table.constraints if c.kind == "primary key"), ())
+    if all(column.readable for column in table.columns if column.name in key):
+        table.row_order = key
     table.indexes = [
         Index(name, _INDEX_START.sub("", source, 1), bool(unique), bool(valid))
         for _, name, source, unique, valid, *_ in sorted(parts["index"])
@@ -156,6 +165,7 @@ def short_type(name: str) -> str:
 
 def _columns(parts: Parts, comments: dict[str, str]) -> dict[str, Column]:
     labels = {oid: listed.split(SEPARATOR) for _, oid, _, listed, *_ in parts["type"] if listed}
+    unreadable = {number for number, *_ in parts["unreadable"]}
     columns = {}
     for number, name, kind, not_null, default, identity, computed, oid in sorted(
         parts["column"], key=lambda row: int(row[0])
@@ -175,6 +185,7 @@ def _columns(parts: Parts, comments: dict[str, str]) -> dict[str, Column]:
             generated,
             labels.get(oid, ()),
             comments.get(number),
+            number not in unreadable,
         )
     return columns
 
@@ -187,7 +198,7 @@ def _constraints(parts: Parts, columns: dict[str, Column]) -> list[Constraint]:
             name, CONSTRAINTS[kind], [columns[n].name for n in (keys or "").split() if n in columns], source
         )
         for _, name, kind, keys, source, _, parent, _ in sorted(parts["constraint"])
-        if kind in CONSTRAINTS and parent not in own
+        if kind in CONSTRAINTS and parent not in own and (kind != "n" or source.endswith(" NOT VALID"))
     ]
 
 
