@@ -8,12 +8,19 @@ from kingbase_mcp.render.cells import to_json
 
 EXCEL_ROWS = 1_048_576
 _SIGNS = "=+\\-@＝＋－＠"
-_NEGATIVE_NUMBER = r"-[0-9]+(?:\.[0-9]+)?(?:[eE][+-]?[0-9]+)?"
-_FORMULA = re.compile(rf"(?!{_NEGATIVE_NUMBER}\Z)(?:[\t\r]|\s*[{_SIGNS}])")
+_CURRENCY = "$¢-¥₠-₿￠￡￥￦"
+# Neither has room for a function's name before a bracket, or for a link to another file or program.
+_AMOUNT = (
+    rf"[-+](?:[A-Z]{{0,3}}[{_CURRENCY}] ?)?\.?[0-9][0-9.,'’\xa0\u202f]*+(?: [0-9][0-9.,]*+)*+"
+    rf"(?:[eE][+-]?[0-9]++)?(?: ?(?:[%{_CURRENCY}]|[^\W\d_]++))?"
+)
+_PHONE_NUMBER = r"\+[0-9(][0-9 ().\-/]{6,}+(?:(?:x|ext\.? ?)[0-9]++)?"
+_PLAIN = f"(?:{_AMOUNT}|{_PHONE_NUMBER})"
+_FORMULA = re.compile(rf"(?!{_PLAIN}\Z)(?:[\t\r]|\s*[{_SIGNS}])")
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]|\A\s| \Z|\A\Z')
 # These two look at a whole column at once, with a NUL before and after each of its values.
-_SPECIAL_START = re.compile(rf"\0(?!{_NEGATIVE_NUMBER}\0)[\0\s{_SIGNS}]")
-_DIGITS_THAT_EXCEL_CHANGES = re.compile(r"\0(?:0[0-9]+|-?[0-9]{16,})\0")
+_SPECIAL_START = re.compile(rf"\0(?!{_PLAIN}\0)[\0\s{_SIGNS}]")
+_DIGITS_THAT_EXCEL_CHANGES = re.compile(r"\0(?:0[0-9]+|-?[0-9]{16,}|\+[0-9][0-9.\-/]*)\0")
 _SPECIAL_ANYWHERE = ('"', ",", ";", "\t", "\r", "\n", " \0")
 
 
@@ -40,7 +47,7 @@ class Csv:
             notes.append(f"Values with a ' put first, or a spreadsheet would run them: {self._defused:,}.")
         if self._columns_of_digits:
             notes.append(
-                f"In {', '.join(self._columns_of_digits)}, Excel drops leading zeros or digits past 15. "
+                f"In {', '.join(self._columns_of_digits)}, Excel drops leading zeros, a + or digits past 15. "
                 "To keep them, import the file as text, with Data > From Text/CSV."
             )
         if self._rows >= EXCEL_ROWS:
