@@ -64,6 +64,24 @@ def test_values_are_typed_and_bound(project, declare):
     assert entry["statement"].startswith("SELECT id FROM orders")
 
 
+def test_filler_is_unset_only_where_it_cannot_be_meant(project):
+    toml = """
+    [tools.echo]
+    description = "Echo"
+    sql = "SELECT ?, ?, ?, ?"
+    parameters = [
+        { name = "any", type = "integer", default = 5 },
+        { name = "positive", type = "integer", default = 5, minimum = 1 },
+        { name = "text", default = "a" },
+        { name = "choice", default = "a", enum = ["a", "b"] },
+    ]
+    """
+    with project.write(toml).serve() as server:
+        text = server.ok("echo", any=0, positive=0, text="", choice="", toolCallId="x")
+        assert read_table(text)[1] == ["0", "5", "", "a"]
+        assert read_table(server.ok("echo", any=""))[1][0] == "5"
+
+
 def test_bad_values_are_refused(project):
     with project.write(FIND.replace("$", "?")).serve() as server:
         assert "schema: Field required" in server.error("find")
@@ -73,10 +91,10 @@ def test_bad_values_are_refused(project):
             ({"count": 1.5}, "count: Input should be a valid integer"),
             ({"least": -1}, "least: should be at least 0"),
             ({"least": "NaN"}, "least: Input should be a finite number"),
-            ({"since": 0}, "since: should be a date like"),
+            ({"since": 5}, "since: should be a date like"),
             ({"schema": "x" * 21}, "schema: should be at most 20 characters"),
             ({"schema": "a\0b"}, "NUL"),
-            ({"database": "shop"}, "database: no such argument"),
+            ({"database": "other"}, "database: no such argument"),
         ]:
             assert message in server.error("find", **{"schema": "Ann"} | wrong)
 

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 from mcp import MCPError
 
@@ -37,13 +39,41 @@ def test_arguments_are_taken_as_clients_send_them(client):
     assert client.rows("SELECT $1::int", params="[1]", limit="5", schema=None, format=None) == [["1"]]
 
 
+@pytest.mark.parametrize("filler", ["", 0])
+def test_filler_means_unset(client, filler):
+    unset = dict.fromkeys(["params", "schema", "limit", "format"], filler)
+    assert client.rows("VALUES (1), (2)", **unset) == [["1"], ["2"]]
+    unset = dict.fromkeys(["schema", "limit", "offset", "where", "order_by"], filler)
+    assert "btree" in client.ok("kb_table_data", table="pg_am", **unset)
+
+
+def test_a_read_ignores_an_unknown_argument_and_says_so(client):
+    arguments = {"sql": "SELECT 1", "format": "json", "toolCallId": "a", "reason": "b"}
+    result, note = client.ask("call_tool", "kb_query", arguments).content
+    assert json.loads(result.text)["rows"] == [["1"]]
+    assert note.text == "Ignored unknown arguments: toolCallId, reason"
+
+
+def test_a_write_refuses_any_unknown_argument_but_client_noise(postgres):
+    env = {"ACCESS_MODE": "readwrite", "SKIP_CONFIRM": "true"}
+    with postgres.scratch("CREATE TABLE t (a int)") as db, serve(db.env | env) as client:
+        for unknown in {"dry_run": True}, {"action": "preview"}:
+            assert "no such argument" in client.error("kb_execute", sql="INSERT INTO t VALUES (1)", **unknown)
+        client.ok("kb_execute", sql="INSERT INTO t VALUES (2)", toolCallId="a", params="", confirmed="")
+        assert db.value("SELECT sum(a) FROM t") == "2"
+
+
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [
         ({}, "sql: Field required"),
-        ({"sql": "SELECT 1", "query": "x"}, "query: no such argument (this tool takes sql, params"),
+        ({"sql": "SELECT 1", "limt": 1}, "limt: no such argument (this tool takes sql, params"),
+        ({"sql": "SELECT 1", "schemaName": "x"}, "schemaName: no such argument"),
+        ({"sql": "SELECT 1", "parameters": [1]}, "parameters: no such argument"),
+        ({"sql": "SELECT 1", "database": "other"}, "database: no such argument"),
+        ({"sql": 0}, "sql:"),
         ({"sql": ["SELECT 1"]}, "sql:"),
-        ({"sql": "SELECT 1", "limit": 0}, "limit:"),
+        ({"sql": "SELECT 1", "limit": -1}, "limit:"),
         ({"sql": "SELECT 1", "format": "xml"}, "'table' or 'json'"),
         ({"sql": "SELECT '\0'"}, "NUL"),
         ({"sql": "SELECT $1", "params": ["\0"]}, "NUL"),

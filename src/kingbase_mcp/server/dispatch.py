@@ -13,13 +13,14 @@ from kingbase_mcp.engines.lookup import suggest_names
 from kingbase_mcp.errors import DatabaseError, Failure, Refusal
 from kingbase_mcp.render.errors import explain_failure
 from kingbase_mcp.render.table import within
-from kingbase_mcp.server.arguments import input_schema, validate
+from kingbase_mcp.server.arguments import FILLERS, input_schema, validate, without_unknown
 from kingbase_mcp.server.audit import Audit
 from kingbase_mcp.server.service import Observer, Service
 from kingbase_mcp.tools.base import MAX_SQL_CHARACTERS, Call, Tool
 from kingbase_mcp.tools.oversight import AnswerNeeded, Approvals, Oversight, Person
 
 logger = logging.getLogger(__name__)
+LONGEST_NOTE = 300
 
 
 class Reply(NamedTuple):
@@ -55,12 +56,23 @@ class Dispatcher:
         return Call(name, caller, database, self.service.engines[database])
 
     async def call_tool(
-        self, tool: Tool, arguments: Mapping[str, Any], caller: Caller, person: Person | None = None
+        self,
+        tool: Tool,
+        arguments: Mapping[str, Any],
+        caller: Caller,
+        person: Person | None = None,
+        notes: list[str] | None = None,
     ) -> Reply:
+        """`notes` gets what is to be said of the call itself, apart from the text, which may be JSON."""
         call = self.begin(tool.name, caller, tool.database)
         if tool.level:
             call.oversight = Oversight(self._approvals, partial(self.audit.announce, call), person)
-        return await self.run(call, self._run_tool(tool, dict(arguments), call))
+        ignored: list[str] = []
+        reply = await self.run(call, self._run_tool(tool, arguments, call, ignored))
+        room = min(call.engine.settings.character_limit - len(reply.text) - 1, LONGEST_NOTE)
+        if ignored and not tool.level and notes is not None and room > 0:
+            notes.append(f"Ignored unknown arguments: {', '.join(ignored)}"[:room])
+        return reply
 
     async def run(self, call: Call, work: Awaitable[str]) -> Reply:
         outcome = "cancelled"
@@ -86,16 +98,25 @@ class Dispatcher:
                 observe(call, call.outcome or outcome, perf_counter() - call.began)
         return Reply(within(text, call.engine.settings.character_limit), outcome != "ok")
 
-    async def _run_tool(self, tool: Tool, arguments: dict[str, Any], call: Call) -> str:
+    async def _run_tool(
+        self, tool: Tool, arguments: Mapping[str, Any], call: Call, ignored: list[str]
+    ) -> str:
         if isinstance(sql := arguments.get("sql"), str):
             call.statement = sql[:MAX_SQL_CHARACTERS]
         if self._chooses_database(tool):
-            self._choose_database(call, arguments.pop("database", None), required=bool(tool.level))
+            self._choose_database(call, arguments.get("database"), required=bool(tool.level))
         if tool.level > call.mode:
             raise ModeNeeded(
                 f"{tool.name} needs access mode {tool.level}, and this call has {call.mode}.", tool.level
             )
-        return await tool.run(call, validate(tool.arguments, arguments))
+        own, unknown = without_unknown(arguments, self.input_schema(tool)["properties"], bool(tool.level))
+        # To ignore it would be to answer from another database than the one that was asked.
+        if "database" in unknown and arguments["database"] not in (call.database, *FILLERS):
+            raise Failure(f"Bad arguments. database: no such argument (this tool reads {call.database}).")
+        if self._chooses_database(tool):
+            own.pop("database", None)
+        ignored += unknown
+        return await tool.run(call, validate(tool.arguments, own))
 
     def _ways_to(self, level: Mode, call: Call) -> Iterator[str]:
         """Each ceiling that keeps the call below `level`, as the operator would raise it."""
