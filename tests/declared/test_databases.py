@@ -40,6 +40,8 @@ def test_each_database_has_its_own_mode_schema_and_limits(project, shop, three):
             "local",
         ]
         assert "kb_execute_ddl" not in server.tools()
+        for name in "sales", "people":
+            assert f"Database {name}: PostgreSQL " in server.client.instructions
         assert len(server.rows("SELECT * FROM orders")) == 3
         assert len(server.rows("SELECT * FROM staff", database="people")) == 2
         update = "UPDATE orders SET customer = 'x'"
@@ -73,14 +75,11 @@ def test_resources_prompts_and_completion_know_every_database(project, shop, thr
         assert tables(types.PromptReference(name="kb_query_prompt")) == ["orders"]
 
 
-def test_silent_database_is_not_contacted_early_and_holds_up_no_other(project):
+def test_silent_database_holds_up_no_other(project):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         project.write(f'[databases.silent]\nurl = "kingbase://u@127.0.0.1:{silent.getsockname()[1]}/x"')
         with project.serve() as server:
             assert server.rows("SELECT 1") == [["1"]]
-            silent.setblocking(False)
-            with pytest.raises(BlockingIOError):
-                silent.accept()
             stuck = server.start("kb_query", sql="SELECT 1", database="silent")
             silent.settimeout(10)
             with silent.accept()[0]:

@@ -1,5 +1,7 @@
 import json
 import os
+import select
+import signal
 import sqlite3
 import subprocess
 import sys
@@ -128,3 +130,31 @@ def test_progress_on_a_terminal_and_nothing_left_after_a_signal(on_either, start
     for descriptor in screen, terminal:
         os.close(descriptor)
     assert process.returncode == 143 and not list(tmp_path.iterdir())
+
+
+@posix_only
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+def test_a_signal_ends_an_export_that_nobody_reads(on_either, start, number, status):
+    with start(on_either, NUMBERS.format(10**9) + "SELECT i FROM n", "-o", "-") as process:
+        try:
+            process.stdout.read(100)
+            with pytest.raises(subprocess.TimeoutExpired):
+                process.wait(0.5)
+            process.send_signal(number)
+            assert process.wait(10) == status
+        finally:
+            process.kill()
+
+
+@posix_only
+def test_an_export_that_nobody_reads_gives_up_its_locks_at_the_timeout(postgres, start):
+    locks = "SELECT 1 FROM pg_locks WHERE relation = 't'::regclass"
+    with postgres.scratch("CREATE TABLE t AS SELECT generate_series(1, 3000) a") as db:
+        env = db.env | {"STATEMENT_TIMEOUT_MS": "1500"}
+        with start(env, "SELECT repeat('x', 100) FROM t, t u", "-o", "-") as process:
+            try:
+                assert select.select([process.stdout], [], [], 15)[0] and db.run(locks)
+                assert process.wait(10) == 1 and b"stdout was not read" in process.stderr.read()
+                eventually(lambda: not db.run(locks))
+            finally:
+                process.kill()

@@ -2,7 +2,9 @@
 
 import json
 import os
+import signal
 import subprocess
+import sys
 
 import pytest
 
@@ -88,3 +90,34 @@ def test_requests_from_a_file_are_answered_before_the_exit(tmp_path):
         assert subprocess.call([*COMMAND, "--demo"], stdin=requests, stdout=replies) == 0
     _, answer = map(json.loads, (tmp_path / "out").read_bytes().splitlines())
     assert "|好|" in answer["result"]["content"][0]["text"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs signals")
+@pytest.mark.parametrize("stdin_closed", [False, True])
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+def test_a_signal_ends_a_server_whose_stdout_is_not_read(server, number, status, stdin_closed):
+    send(server, b"".join(query(n, "SELECT repeat('x', 20000)") for n in range(1, 21)))
+    assert all(b'"ok"' in server.stderr.readline() for _ in range(20))
+    if stdin_closed:
+        server.stdin.close()
+        with pytest.raises(subprocess.TimeoutExpired):
+            server.wait(0.3)
+    server.send_signal(number)
+    assert server.wait(10) == status
+
+
+def test_unread_stderr_stops_nothing_where_pipes_cannot_be_polled():
+    """As on Windows."""
+    script = """
+from kingbase_mcp import cli
+from kingbase_mcp.server import streams
+from kingbase_mcp.transport import pipes
+streams.CAN_POLL, pipes._can_watch = False, lambda _: False
+cli.main()
+"""
+    streams = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    with subprocess.Popen([sys.executable, "-c", script, "--demo"], **streams) as process:
+        send(process, OPENING + b"".join(query(n, f"SELECT 1 AS {'x' * 5000}") for n in range(1, 41)))
+        assert {receive(process)["id"] for _ in range(41)} == set(range(41))
+        process.stdin.close()
+        assert process.wait(10) == 0

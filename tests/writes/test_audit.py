@@ -93,3 +93,12 @@ def test_a_write_that_cannot_be_recorded_does_not_run(shop, log):
         log.rmdir()
         client.ok("kb_list_tables")
     assert entries(log, "lost_before") == [(2,)]
+
+
+def test_a_torn_line_does_not_swallow_the_next(lite, log):
+    torn = '{"v":1,"time":"20'
+    with lite.serve(AUDIT_LOG=log, SKIP_CONFIRM=True) as client:
+        log.write_text(torn)
+        client.ok("kb_execute", sql=DELETE)
+    first, *rest = log.read_text().splitlines()
+    assert [first, *(json.loads(line)["outcome"] for line in rest)] == [torn, "started", "ok"]

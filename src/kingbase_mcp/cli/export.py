@@ -1,25 +1,28 @@
 """`export`: the whole result of a read, streamed to a file."""
 
+import asyncio
 import os
 import re
 import shutil
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import AsyncIterator, Callable, Sequence
+from concurrent.futures import wait
+from contextlib import asynccontextmanager
 from pathlib import Path
 from time import monotonic
-from typing import BinaryIO
 
 from kingbase_mcp.access import LOCAL_CALLER
 from kingbase_mcp.cli.options import settings_from
 from kingbase_mcp.cli.startup import databases_of, run_service
+from kingbase_mcp.engines.base import Engine
 from kingbase_mcp.engines.opening import open_engine
-from kingbase_mcp.engines.result import Row
+from kingbase_mcp.engines.result import Budget, Row
 from kingbase_mcp.errors import Failure, Refusal, SettingsError
 from kingbase_mcp.render.files import Csv, JsonLines
 from kingbase_mcp.server.dispatch import Dispatcher
 from kingbase_mcp.server.service import Service
+from kingbase_mcp.server.streams import STDERR, STDOUT, BackgroundWriter
 from kingbase_mcp.settings.database import LONGEST_TIMEOUT_MS, DatabaseSettings
 from kingbase_mcp.settings.server import Settings
 from kingbase_mcp.tools.base import Call
@@ -28,6 +31,10 @@ FORMATS: dict[str, type[Csv | JsonLines]] = {"csv": Csv, "jsonl": JsonLines}
 SUFFIXES = {"": "csv", ".csv": "csv", ".txt": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
 STANDARD_STREAM = "-"
 PROGRESS_SECONDS = 0.2
+POLL_SECONDS = 0.05
+UNIT_SECONDS = {"ms": 0.001, "s": 1, "min": 60, "h": 3600, "d": 86400}
+
+Write = Callable[[bytes], object]
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -68,7 +75,8 @@ def _database(settings: Settings, name: str | None) -> tuple[str, DatabaseSettin
 async def _report(dispatcher: Dispatcher, options: Namespace, form: type[Csv | JsonLines]) -> int:
     call = dispatcher.begin("export", LOCAL_CALLER)
     reply = await dispatcher.run(call, _export(call, options, form))
-    print(reply.text, file=sys.stderr)
+    report = f"{reply.text}\n".encode(errors="backslashreplace")
+    await asyncio.wrap_future(BackgroundWriter(STDERR).write(report))
     return int(reply.failed)
 
 
@@ -83,14 +91,13 @@ async def _export(call: Call, options: Namespace, form: type[Csv | JsonLines]) -
     try:
         if source and target.exists() and target.samefile(source.expanduser()):
             raise Refusal(f"{target} is the database itself. Choose another --output.")
-        with nullcontext(sys.stdout.buffer) if to_stdout else _whole_file(target, options.force) as file:
-            output = Output(file, form)
+        async with _stdout(call.engine) if to_stdout else _whole_file(target, options.force) as write:
+            output = Output(write, form, sys.stderr.isatty() and not (to_stdout and sys.stdout.isatty()))
             try:
                 await call.engine.stream(checked, output.write)
             finally:
                 call.rows = output.rows
                 output.show_progress("")
-            file.flush()
     except OSError as error:
         raise Failure(f"Cannot write {shown}: {error.strerror}.") from None
     count = f"{output.rows:,} row{'' if output.rows == 1 else 's'}"
@@ -98,20 +105,22 @@ async def _export(call: Call, options: Namespace, form: type[Csv | JsonLines]) -
 
 
 class Output:
-    def __init__(self, file: BinaryIO, form: type[Csv | JsonLines]) -> None:
+    def __init__(self, write: Write, form: type[Csv | JsonLines], has_terminal: bool) -> None:
         self.rows = 0
-        self._file, self._form = file, form
+        self._write, self._form = write, form
         self._writer: Csv | JsonLines | None = None
         self._bytes = 0
         self._began = monotonic()
         self._shown_at = 0.0
-        self._has_terminal = sys.stderr.isatty() and not file.isatty()
+        self._has_terminal = has_terminal
 
     def write(self, columns: Sequence[str], rows: Sequence[Row]) -> None:
         if not self._writer:
             self._writer = self._form(columns)
-            self._file.write(self._writer.header.encode(self._writer.encoding))
-        self._bytes += self._file.write(self._writer.lines(rows).encode())
+            self._write(self._writer.header.encode(self._writer.encoding))
+        lines = self._writer.lines(rows).encode()
+        self._write(lines)
+        self._bytes += len(lines)
         self.rows += len(rows)
         if (now := monotonic()) > self._shown_at + PROGRESS_SECONDS:
             self._shown_at = now
@@ -125,8 +134,41 @@ class Output:
         return self._writer.notes() if self._writer else []
 
 
-@contextmanager
-def _whole_file(path: Path, replace: bool) -> Iterator[BinaryIO]:
+@asynccontextmanager
+async def _stdout(engine: Engine) -> AsyncIterator[Write]:
+    """A database cannot end a statement whose rows wait to be sent, so here we keep its time limit."""
+    writer, task = BackgroundWriter(STDOUT), asyncio.current_task()
+    seconds = await _time_limit(engine)
+    deadline = monotonic() + seconds
+
+    def write(data: bytes) -> None:
+        while not wait([writer.latest], POLL_SECONDS).done:
+            if task and task.cancelling():
+                raise Failure("Stopped.")
+            if monotonic() > deadline:
+                raise Failure(
+                    f"Timeout: stdout was not read within {seconds:g} s (STATEMENT_TIMEOUT_MS, or the "
+                    "account's own limit). The output is incomplete."
+                )
+        writer.latest.result()
+        writer.write(data)
+
+    yield write
+    await asyncio.wrap_future(writer.latest)
+
+
+async def _time_limit(engine: Engine) -> float:
+    """In seconds. The account may have a lower one than ours."""
+    if not engine.settings.sqlite_path:
+        checked = await engine.check("SHOW statement_timeout")
+        ((shown,),) = (await engine.query(checked, Budget(rows=1, characters=100))).rows
+        if match := re.fullmatch(r"(\d+)(ms|s|min|h|d)", str(shown)):
+            return int(match[1]) * UNIT_SECONDS[match[2]]
+    return engine.settings.statement_timeout_ms / 1000
+
+
+@asynccontextmanager
+async def _whole_file(path: Path, replace: bool) -> AsyncIterator[Write]:
     """Written beside `path`, whose name it gets only when it is complete and on the disk."""
 
     def refuse_to_overwrite() -> None:
@@ -142,7 +184,7 @@ def _whole_file(path: Path, replace: bool) -> Iterator[BinaryIO]:
         with partial.open("xb") as file:
             if real.exists():
                 shutil.copymode(real, partial)
-            yield file
+            yield file.write
             file.flush()
             os.fsync(file.fileno())
         refuse_to_overwrite()

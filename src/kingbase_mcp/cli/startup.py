@@ -5,7 +5,6 @@ import gc
 import logging
 import signal
 from collections.abc import Coroutine, Sequence
-from contextlib import suppress
 from typing import Any
 
 from pydantic import BaseModel
@@ -14,6 +13,7 @@ from kingbase_mcp.engines.opening import open_engine
 from kingbase_mcp.server.prompts import BUILT_IN_PROMPTS
 from kingbase_mcp.server.resources import BUILT_IN_RESOURCES
 from kingbase_mcp.server.service import Service
+from kingbase_mcp.server.streams import LogHandler
 from kingbase_mcp.settings.database import DatabaseSettings
 from kingbase_mcp.settings.server import Settings
 from kingbase_mcp.tools.registry import BUILT_IN_TOOLS
@@ -31,8 +31,9 @@ def assemble(settings: Settings) -> Service:
     if settings.config:
         from kingbase_mcp.server.configured import configured
 
-        return configured(built_in, settings.config)
-    service = built_in.with_chosen_tools()
+        service = configured(built_in, settings.config)
+    else:
+        service = built_in.with_chosen_tools()
     for engine in engines.values():
         engine.warm_up()  # Importing the SDK comes next, and takes longer.
     return service
@@ -55,15 +56,21 @@ def run_service(
 
     async def supervised() -> int:
         task = asyncio.ensure_future(work)
-        with suppress(NotImplementedError):  # Windows
-            for number in cancelled_by:
-                asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+
+        def cancel(*_: object) -> None:
+            task.cancel()
+            task.get_loop().call_soon_threadsafe(lambda: None)  # Wakes the loop.
+
+        # Unlike the loop's own handlers, these run while an export waits for its reader.
+        handlers = {number: signal.signal(number, cancel) for number in cancelled_by}
         try:
             return await task or 0
         finally:
             await service.close()
+            for number, handler in handlers.items():
+                signal.signal(number, handler)
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s", handlers=[LogHandler()])
     gc.freeze()
     gc.set_threshold(20_000)  # At the usual 700, a single result's rows set off several collections.
     gc.enable()

@@ -1,21 +1,19 @@
 """One JSON line for every call."""
 
 import os
-import select
-import sys
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from time import perf_counter
 
 from kingbase_mcp.errors import Refusal, SettingsError
 from kingbase_mcp.render.cells import to_json
+from kingbase_mcp.server.streams import stderr
 from kingbase_mcp.sql.redaction import redact
 from kingbase_mcp.tools.base import Call
 
 FORMAT = 1
 LONGEST_STATEMENT = 10_000
-STDERR = 2
-PIPE_BUF = 512 if sys.platform == "win32" else select.PIPE_BUF
 
 
 class Audit:
@@ -64,10 +62,20 @@ class Audit:
             entry["lost_before"] = self._lost
         line = (to_json(entry) + "\n").encode(errors="replace")
         if self._path:
-            _append(self._path, line, durable)
+            _append(self._path, b"\n" + line if self._is_torn(self._path) else line, durable)
         else:
-            _to_stderr(line)
+            stderr.write(line)
         self._lost = 0
+
+    def _is_torn(self, path: Path) -> bool:
+        """Whether a full disk has left the start of a line at the end, perhaps another process's."""
+        with suppress(OSError):
+            if not path.stat().st_size:
+                return False
+            with path.open("rb", buffering=0) as file:
+                file.seek(-1, os.SEEK_END)
+                return file.read(1) != b"\n"
+        return bool(self._lost) and path.is_file()  # We may be allowed only to write it.
 
 
 def _open(path: Path) -> int:
@@ -81,11 +89,3 @@ def _append(path: Path, line: bytes, durable: bool) -> None:
         if durable and path.is_file():
             file.flush()
             os.fsync(file.fileno())
-
-
-def _to_stderr(line: bytes) -> None:
-    """A client that never reads our stderr must not stop the server."""
-    for at in range(0, len(line), PIPE_BUF):
-        if sys.platform != "win32" and not select.select((), (STDERR,), (), 1 if at else 0)[1]:
-            raise BlockingIOError(0, "nothing reads stderr; set AUDIT_LOG")
-        os.write(STDERR, line[at : at + PIPE_BUF])

@@ -4,10 +4,13 @@ import asyncio
 import os
 import sys
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from stat import S_ISFIFO, S_ISSOCK
 from threading import Thread
 from typing import Self
+
+from kingbase_mcp.server.streams import BackgroundWriter
 
 PIECE = 1 << 16
 KEPT_END = 200
@@ -21,6 +24,7 @@ class Pipes:
         self._on_line = on_line
         self._start = bytearray()
         self._unsent = bytearray()
+        self._background: BackgroundWriter | None = None
 
     async def __aenter__(self) -> Self:
         self._loop = asyncio.get_running_loop()
@@ -33,20 +37,34 @@ class Pipes:
             Thread(target=self._read_in_thread, daemon=True).start()
         if _can_watch(self._output):
             os.set_blocking(self._output, False)
+        else:
+            self._background = BackgroundWriter(self._output)
         return self
 
-    async def __aexit__(self, *_: object) -> None:
-        if _can_watch(self._output):
-            os.set_blocking(self._output, True)
-            with suppress(OSError):
-                os.write(self._output, self._unsent)
+    async def __aexit__(self, error: object, *_: object) -> None:
+        """Waits for the last answers to be read, unless the server is being stopped."""
+        try:
+            while not error and (self._unsent or (self._background and not self._background.latest.done())):
+                await asyncio.sleep(0.01)
+        finally:
+            if not self._background:
+                self._loop.remove_writer(self._output)
+                os.set_blocking(self._output, True)
 
     def write(self, data: bytes) -> None:
         """Never waits, or a client that writes much before it reads would deadlock with us."""
+        if self._background:
+            self._background.write(data).add_done_callback(self._end_if_failed)
+            return
         waiting = bool(self._unsent)
         self._unsent += data
         if not waiting and not self._flush():
             self._loop.add_writer(self._output, self._flush_more)
+
+    def _end_if_failed(self, written: Future[None]) -> None:
+        if written.exception():
+            with suppress(RuntimeError):  # The loop has closed.
+                self._loop.call_soon_threadsafe(self.ended.set)
 
     def _flush(self) -> bool:
         try:
