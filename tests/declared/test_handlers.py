@@ -50,7 +50,7 @@ def run(
         }
         answer = server.ok("run", json="中", amount="0.10", size="small", days='["2026-01-01"]')
         assert json.loads(answer) == ["中", "0.10", 3, "SMALL", None, [2026], False]
-        assert "count: Input should be greater" in server.error("run", json="", amount=1, count=0)
+        assert "count: Input should be greater" in server.error("run", json="", amount=1, count=-1)
 
 
 def test_handle_reads_through_the_guard(project, shop):

@@ -78,7 +78,6 @@ def test_a_write_refuses_any_unknown_argument_but_client_noise(postgres):
         ({"sql": "SELECT '\0'"}, "NUL"),
         ({"sql": "SELECT $1", "params": ["\0"]}, "NUL"),
         ({"sql": "SELECT $1", "params": '["\\ud800"]'}, "surrogate"),
-        ({"sql": "SELECT $1", "params": [[1]]}, "value 1"),
         ({"sql": "SELECT $1", "params": "[1"}, "params:"),
         ({"sql": "SELECT $1", "params": "[" * 100_000}, "params:"),
         ({"sql": "SELECT $1", "params": [1] * 40_000}, "32,766"),

@@ -102,3 +102,9 @@ def test_a_torn_line_does_not_swallow_the_next(lite, log):
         client.ok("kb_execute", sql=DELETE)
     first, *rest = log.read_text().splitlines()
     assert [first, *(json.loads(line)["outcome"] for line in rest)] == [torn, "started", "ok"]
+
+
+def test_an_ignored_argument_is_not_recorded_as_a_statement(lite, log):
+    with lite.serve(AUDIT_LOG=log) as client:
+        client.ok("kb_list_tables", sql=DELETE)
+    assert entries(log, "statement") == [(None,)]

@@ -101,7 +101,8 @@ class Dispatcher:
     async def _run_tool(
         self, tool: Tool, arguments: Mapping[str, Any], call: Call, ignored: list[str]
     ) -> str:
-        if isinstance(sql := arguments.get("sql"), str):
+        known = self.input_schema(tool)["properties"]
+        if "sql" in known and isinstance(sql := arguments.get("sql"), str):
             call.statement = sql[:MAX_SQL_CHARACTERS]
         if self._chooses_database(tool):
             self._choose_database(call, arguments.get("database"), required=bool(tool.level))
@@ -109,7 +110,7 @@ class Dispatcher:
             raise ModeNeeded(
                 f"{tool.name} needs access mode {tool.level}, and this call has {call.mode}.", tool.level
             )
-        own, unknown = without_unknown(arguments, self.input_schema(tool)["properties"], bool(tool.level))
+        own, unknown = without_unknown(arguments, known, bool(tool.level))
         # To ignore it would be to answer from another database than the one that was asked.
         if "database" in unknown and arguments["database"] not in (call.database, *FILLERS):
             raise Failure(f"Bad arguments. database: no such argument (this tool reads {call.database}).")
