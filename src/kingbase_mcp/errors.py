@@ -41,6 +41,8 @@ class DatabaseError(Failure):
     """Index into `sql` of the character at fault."""
     advice: str = ""
     """Our own addition, such as the nearest real names."""
+    notices: tuple[str, ...] = ()
+    """What the statement had said before it failed."""
 
     def __str__(self) -> str:
         return self.message

@@ -67,10 +67,10 @@ class Postgres:
         return bool(self.run(f"SELECT 1 FROM pg_available_extensions WHERE name = '{name}'"))
 
     @contextmanager
-    def scratch(self, script=None):
+    def scratch(self, script=None, options=""):
         """A new database, filled by `script` and dropped afterwards."""
         database = replace(self, name=f"kb_test_{uuid.uuid4().hex[:12]}")
-        self.run(f"CREATE DATABASE {database.name}")
+        self.run(f"CREATE DATABASE {database.name} {options}")
         try:
             if script:
                 database.run(script)

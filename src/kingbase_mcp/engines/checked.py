@@ -1,5 +1,6 @@
 """SQL that has passed a guard. Engines run no other SQL of a caller's."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from kingbase_mcp.access import Mode
@@ -29,6 +30,8 @@ class Checked:
     """The highest level of anything in the statements, the bodies of called functions included."""
     cause: str
     """What needs that level, such as `DELETE` or `wipe(), which runs DELETE`."""
+    path: Sequence[str] = ()
+    """The whole search path, unless it is the server's own."""
     catalogs_last: bool = False
     """A user's table shares its name with a system relation, and has to win."""
     escapes: bool = False

@@ -58,7 +58,7 @@ def choose_schema(typed: str, schemas: Sequence[str]) -> str:
         return alike[0]
     close = alike or nearest(typed, schemas)
     advice = f"Did you mean {', '.join(close)}?" if close else "kb_list_schemas shows them."
-    raise Failure(f"There is no schema {typed[:200]!r} that this account may use. {advice}")
+    raise UnknownName(f"There is no schema {typed[:200]!r} that this account may use. {advice}")
 
 
 async def identify(catalog: Catalog, typed: str, schema: str | None) -> Name:

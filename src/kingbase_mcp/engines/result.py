@@ -44,6 +44,8 @@ class Result:
     tag: str = ""
     """What the database says that it did, such as `UPDATE 3`."""
     characters: int = 0
+    notices: tuple[str, ...] = ()
+    """The database's notices and warnings."""
 
     def room(self, budget: Budget) -> int:
         """How many more rows may be kept."""

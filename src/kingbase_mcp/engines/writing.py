@@ -74,6 +74,8 @@ class Effects:
     notes: list[str] = field(default_factory=list)
     """What the counts do not say, as sentences."""
     basis: Basis = Basis.MEASURED
+    notices: tuple[str, ...] = ()
+    """The database's notices and warnings."""
 
     @property
     def rows(self) -> int:

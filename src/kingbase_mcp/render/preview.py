@@ -11,6 +11,7 @@ from kingbase_mcp.engines.result import Budget, Result
 from kingbase_mcp.engines.samples import SAMPLED_TABLES
 from kingbase_mcp.engines.writing import Basis, Change, Effects, count_of
 from kingbase_mcp.render.cells import table_lines, to_json
+from kingbase_mcp.render.inline import notice_lines
 from kingbase_mcp.render.table import as_table, within
 
 MOST_TABLES = 30
@@ -32,6 +33,7 @@ def preview_text(effects: Effects, closing: str, characters: int) -> str:
     """`closing` says what to do next, and is never cut."""
     heading = _HEADINGS[effects.basis].format(rows=count_of(effects.rows))
     lines = [f"Preview: nothing has been changed. {heading}", *_changes(effects), *effects.notes]
+    lines += notice_lines(effects.notices, characters)
     sampled = ((change.table, change.sample) for change in effects.changes if change.sample)
     for table, sample in islice(sampled, SAMPLED_TABLES):
         lines += ["", f"Sample of {table}:", *_sample(sample)]
@@ -52,7 +54,8 @@ def outcome_text(effects: Effects, budget: Budget) -> str:
     tags = [result.tag for result in effects.results if result.tag]
     done = ", ".join(tags) if len(tags) <= MOST_TABLES else f"{len(tags)} statements"
     affected = f" {count_of(effects.rows)} affected." if effects.changes else ""
-    text = _joined([f"Committed: {done}.{affected}", *_changes(effects), *effects.notes])
+    notices = notice_lines(effects.notices, budget.characters)
+    text = _joined([f"Committed: {done}.{affected}", *_changes(effects), *effects.notes, *notices])
     returned = [result for result in effects.results if result.columns]
     if len(returned) > MOST_RESULTS:
         text += f"\nOf {len(returned)} results, the first {MOST_RESULTS} follow."

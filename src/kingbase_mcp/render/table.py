@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from kingbase_mcp.engines.result import Budget, Clipped, Result, Row, clip
 from kingbase_mcp.render.cells import json_lines, table_lines, to_json
+from kingbase_mcp.render.inline import notice_lines
 
 FOOTER_ROOM = 200
 LINE_EXTRA = 3
@@ -29,19 +30,25 @@ def as_table(result: Result, budget: Budget, onward: int | str | None = None) ->
 
     `onward` leads to the rest: the first row's offset, for a tool that pages, or advice in words.
     """
-    head, lines, width, losses = _fit(result, budget, table_lines, onward)
+    notices = ""
+    if result.notices:
+        notices = "\n".join([*notice_lines(result.notices, budget.characters), ""])
+    head, lines, width, losses = _fit(result, budget, table_lines, onward, len(notices))
     count = f"{len(lines)} row{'' if len(lines) == 1 else 's'}"
     footer = f"({count}, truncated {'; '.join(losses)})" if losses else f"({count})"
     if not width:
-        return footer, len(lines)
+        return notices + footer, len(lines)
     body = "|\n|".join([head, "|".join("-" * width), *lines])
-    return f"|{body}|\n{footer}", len(lines)
+    return f"|{body}|\n{notices}{footer}", len(lines)
 
 
 def as_json(result: Result, budget: Budget) -> tuple[str, int]:
-    head, lines, _, losses = _fit(result, budget, json_lines, None)
+    notices = (
+        f'"notices":{to_json(notice_lines(result.notices, budget.characters))},' if result.notices else ""
+    )
+    head, lines, _, losses = _fit(result, budget, json_lines, None, len(notices))
     end = f'true,"note":{to_json("truncated " + "; ".join(losses))}' if losses else "false"
-    return f'{{"columns":{head},"rows":[{",".join(lines)}],"truncated":{end}}}', len(lines)
+    return f'{{"columns":{head},"rows":[{",".join(lines)}],{notices}"truncated":{end}}}', len(lines)
 
 
 def within(text: str, characters: int, advice: str = "ask for less at a time") -> str:
@@ -53,10 +60,11 @@ def within(text: str, characters: int, advice: str = "ask for less at a time") -
     return (start[: start.rindex("\n")] if "\n" in start[len(start) // 2 :] else start) + footer
 
 
-def _fit(result: Result, budget: Budget, to_lines: Lines, onward: int | str | None) -> Page:
+def _fit(result: Result, budget: Budget, to_lines: Lines, onward: int | str | None, taken: int) -> Page:
+    """`taken` is the room that notices need."""
     rows, width = result.rows, len(result.columns)
     (head,) = to_lines([tuple(result.columns)])
-    room = budget.characters - FOOTER_ROOM - len(head) - 2 * width
+    room = budget.characters - FOOTER_ROOM - taken - len(head) - 2 * width
     # Only browsing, or a row that is over the budget by itself, brings cells that are not whole.
     clipped = budget.cell or result.characters > budget.characters // 2
     marked = bool(clipped) and Clipped in set(map(type, chain.from_iterable(rows)))
@@ -68,7 +76,7 @@ def _fit(result: Result, budget: Budget, to_lines: Lines, onward: int | str | No
     if room < 0 or (rows and not lines):
         squeezed = _squeeze(rows[0], room, to_lines) if rows else None
         if squeezed is None and width > 1:
-            return _fit_fewer_columns(result, budget, to_lines, onward)
+            return _fit_fewer_columns(result, budget, to_lines, onward, taken)
         lines, shortened = [squeezed] if squeezed else [], True
     losses = []
     if result.more or len(lines) < len(rows):
@@ -80,12 +88,14 @@ def _fit(result: Result, budget: Budget, to_lines: Lines, onward: int | str | No
     return Page(head, lines, width, losses)
 
 
-def _fit_fewer_columns(result: Result, budget: Budget, to_lines: Lines, onward: int | str | None) -> Page:
+def _fit_fewer_columns(
+    result: Result, budget: Budget, to_lines: Lines, onward: int | str | None, taken: int
+) -> Page:
     half = len(result.columns) // 2
     fewer = Result(
         result.columns[:half], [row[:half] for row in result.rows], result.more, "", result.characters
     )
-    page = _fit(fewer, budget, to_lines, onward)
+    page = _fit(fewer, budget, to_lines, onward, taken)
     return page._replace(losses=[f"to {page.width} columns by {budget.characters} characters: select fewer"])
 
 

@@ -20,7 +20,15 @@ class LimitSettings(Group):
     statement_timeout_ms: int = Field(
         30_000, ge=1, le=LONGEST_TIMEOUT_MS, description="How long a statement may run."
     )
-    db_pool_size: int = Field(5, ge=1, le=1000, description="Most connections to the database.")
+    lock_timeout_ms: int = Field(
+        3000, ge=1, le=LONGEST_TIMEOUT_MS, description="How long a statement may wait for a lock."
+    )
+    temp_file_limit_mb: int = Field(
+        512, ge=1, le=2**21 - 1, description="Most megabytes of temporary files that a statement may write."
+    )
+    db_pool_size: int = Field(
+        5, ge=1, le=1000, description="Most connections to the database. A diagnosis may open one more."
+    )
 
 
 class WriteSettings(Group):
@@ -33,9 +41,6 @@ class WriteSettings(Group):
         False, description="Refuse writes from clients that cannot ask a person."
     )
     skip_confirm: bool = Field(False, description="Let clients that cannot ask a person write in one call.")
-    lock_timeout_ms: int = Field(
-        3000, ge=1, le=LONGEST_TIMEOUT_MS, description="How long a write may wait for a lock."
-    )
     ddl_timeout_ms: int = Field(
         600_000, ge=1, le=LONGEST_TIMEOUT_MS, description="How long DDL and maintenance may run."
     )

@@ -7,9 +7,7 @@ or ||. It avoids information_schema, which differs by mode.
 from collections.abc import Sequence
 
 from kingbase_mcp.engines.base import Catalog, TableType
-from kingbase_mcp.engines.brief import Brief
 from kingbase_mcp.engines.inventory import Glance, Inventory
-from kingbase_mcp.engines.lookup import choose_schema
 from kingbase_mcp.engines.postgres import description, inventory, statistics
 from kingbase_mcp.engines.postgres.database import Database, Query
 from kingbase_mcp.engines.postgres.guard import mask_secrets
@@ -17,8 +15,6 @@ from kingbase_mcp.engines.result import Budget, Result
 from kingbase_mcp.engines.schema import Name, Routine, Statistics, Table
 
 KINDS: dict[TableType, str] = {"all": "rpfvm", "table": "rpf", "view": "vm"}
-
-USABLE_SCHEMAS = "SELECT nspname FROM pg_namespace WHERE has_schema_privilege(oid, 'USAGE')"
 
 SCHEMAS = """
 SELECT n.nspname, coalesce(c.relations, 0), obj_description(n.oid, 'pg_namespace')
@@ -68,24 +64,17 @@ ORDER BY 1, p.oid
 class PostgresCatalog(Catalog):
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._schemas: Brief[str, str] = Brief()
-
-    def forget(self) -> None:
-        self._schemas.clear()
 
     async def first_schema(self, typed: str | None) -> str | None:
         """The schema to search before the others: the one asked for, or DB_SCHEMA."""
         typed = typed or self._database.settings.db_schema
-        return await self.exact_schema(typed) if typed else None
+        return next(iter(await self._database.usable_schemas(typed)), None) if typed else None
 
     async def search_path(self) -> Sequence[str]:
         return await self._database.search_path(await self.first_schema(None))
 
     async def exact_schema(self, typed: str) -> str:
-        if known := self._schemas.get(typed):
-            return known
-        (rows,) = await self._database.fetch(Query(USABLE_SCHEMAS))
-        return self._schemas.put(typed, choose_schema(typed, [str(name) for (name,) in rows]))
+        return await self.first_schema(typed) or typed
 
     async def schemas(self) -> Result:
         (rows,) = await self._database.fetch(Query(SCHEMAS))

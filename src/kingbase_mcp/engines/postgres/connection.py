@@ -10,11 +10,12 @@ from struct import pack
 from kingbase_mcp.engines.postgres.pitfalls import advise
 from kingbase_mcp.engines.postgres.probe import Findings
 from kingbase_mcp.engines.postgres.reply import Reply
-from kingbase_mcp.engines.postgres.request import SYNC, TERMINATE, Step, encode
+from kingbase_mcp.engines.postgres.request import DISCARD_ALL, SYNC, TERMINATE, Step, encode
 from kingbase_mcp.engines.result import Result
 from kingbase_mcp.errors import ConnectionLost, Unavailable
 
 ROLLBACK = Step("ROLLBACK TRANSACTION", own=True)
+BEGIN = Step("BEGIN TRANSACTION", own=True)
 CANCEL_REQUEST = 80877102
 NOT_YET = (BlockingIOError, ssl.SSLWantReadError, ssl.SSLWantWriteError)
 PIECE = 1 << 16
@@ -31,15 +32,20 @@ class Interrupted(ConnectionLost):
 
 class Connection:
     def __init__(self, sock: socket.socket, cancel_key: bytes, findings: Findings) -> None:
-        self.dialect, direct, self.standby = findings
+        self.dialect, self.direct, self.standby = findings
         self.closed = False
         self.tainted = False
         """The session may hold something that a rollback does not undo."""
+        self.needs_reset = False
+        """Users' code has run, and may have changed the session. `settle` puts that right."""
+        self.setup: Sequence[Step] = ()
+        """Goes out before the first batch, and again after a reset."""
         self.rested = False
         """It has not been used for a while, and its other end may have vanished without a word."""
-        self._socket, self._cancel_key, self._direct = sock, cancel_key, direct
+        self._socket, self._cancel_key = sock, cancel_key
+        self._is_set_up = False
         self._address = sock.family, sock.getpeername()
-        self._prepared: set[str] | None = set() if direct else None
+        self._prepared: set[str] | None = set() if self.direct else None
         self._status = b"I"
         self._reply: Reply | None = None
         self._waiter: asyncio.Future[None] | None = None
@@ -52,15 +58,30 @@ class Connection:
 
     @property
     def idle(self) -> bool:
-        return self._reply is None and self._status == b"I" and not (self.closed or self.tainted)
+        return (
+            self._reply is None
+            and self._status == b"I"
+            and not (self.closed or self.tainted or self.needs_reset)
+        )
 
-    async def run(self, steps: Sequence[Step], seconds: float, impatient: bool = False) -> list[Result]:
+    def reset(self) -> list[Step]:
+        """Steps for after a transaction, which keep whatever it did to the session from later calls."""
+        self.needs_reset = False
+        # A pooler's session holds the pooler's own settings. Left inside a transaction, it is replaced.
+        self.tainted |= not self.direct
+        return [DISCARD_ALL if self.direct else BEGIN, SYNC]
+
+    async def run(
+        self, steps: Sequence[Step], seconds: float, impatient: bool = False, codec: str = "utf-8"
+    ) -> list[Result]:
         """A result for each step, or the first error. `impatient` returns once a budget is full."""
         if self.closed:
             raise ConnectionLost("The connection to the database broke.")
-        reply = self._reply = Reply(steps)
+        setup = () if self._is_set_up else self.setup
+        steps = [*setup, *steps] if setup else steps
+        reply = self._reply = Reply(steps, codec)
         self._impatient = impatient
-        request = encode(steps, self._prepared)
+        request = encode(steps, None if self.needs_reset else self._prepared, codec)
         if self.rested:
             request = KNOCK + request
             self._loop.call_later(min(KNOCK_SECONDS, seconds / 2), self._break_if_unanswered, reply)
@@ -75,9 +96,7 @@ class Connection:
         if reply.error and not (impatient and reply.satisfied):
             reply.error.advice = advise(self.dialect, reply.error)
             raise reply.error
-        if self._prepared is not None and reply.done and not reply.error:
-            self._prepared.update([step.sql for step in steps if step.own])
-        return reply.results
+        return reply.results[len(setup) :]
 
     async def settle(self) -> None:
         """Stops what is still running and rolls back. Afterwards the connection is idle or closed."""
@@ -87,11 +106,13 @@ class Connection:
                 # A cancel that arrives between two steps is ignored, so it may take several.
                 while not await self._finishes_within(patience):
                     await self._cancel()
-                    if not self._direct:
+                    if not self.direct:
                         self.close()
                     patience = 0.25
                 if not (self.idle or self.tainted):
-                    await self.run([ROLLBACK, SYNC], SETTLE_SECONDS)
+                    await self.run(
+                        [ROLLBACK, SYNC, *(self.reset() if self.needs_reset else ())], SETTLE_SECONDS
+                    )
         if not self.idle:
             self.close()
 
@@ -156,9 +177,22 @@ class Connection:
             self.close()
             self._wake(error)
         if reply.done:
-            self._reply, self._status = None, reply.status
+            self._note_end(reply)
         if reply.done or (self._impatient and reply.satisfied):
             self._wake()
+
+    def _note_end(self, reply: Reply) -> None:
+        self._reply, self._status = None, reply.status
+        if self._prepared is None:
+            return
+        if len(reply.steps) > 1 and reply.steps[-2] is DISCARD_ALL:
+            self.tainted |= not reply.results[-2].tag
+            self._is_set_up = False
+            self._prepared.clear()
+        elif not reply.error:
+            self._is_set_up = True
+            if not self.needs_reset:
+                self._prepared.update([step.sql for step in reply.steps if step.own])
 
     def _break(self, cause: object) -> None:
         reply = self._reply

@@ -1,20 +1,24 @@
-"""Read-only transactions, each in one round trip and always rolled back.
+"""Read-only transactions, each in one round trip and always rolled back."""
 
-Nothing is set at session level, so a pooler in transaction mode works.
-"""
-
+import codecs
 from collections.abc import Sequence
+from contextlib import suppress
+from copy import copy
+from enum import Enum, auto
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
+from kingbase_mcp.engines.brief import Brief
 from kingbase_mcp.engines.checked import Checked
-from kingbase_mcp.engines.postgres.connection import ROLLBACK, Interrupted
+from kingbase_mcp.engines.lookup import UnknownName, choose_schema, split_names
+from kingbase_mcp.engines.postgres.connection import ROLLBACK, Connection, Interrupted
 from kingbase_mcp.engines.postgres.connector import Connector
 from kingbase_mcp.engines.postgres.dialect import Dialect
 from kingbase_mcp.engines.postgres.pool import Pool
 from kingbase_mcp.engines.postgres.request import SYNC, Step, Value
+from kingbase_mcp.engines.postgres.session import Limits, begin, session_setup
 from kingbase_mcp.engines.result import Result, Row
-from kingbase_mcp.errors import ConnectionLost
+from kingbase_mcp.errors import ConnectionLost, DatabaseError, Failure
 from kingbase_mcp.settings.database import DatabaseSettings
 from kingbase_mcp.sql.quoting import quote_name
 from kingbase_mcp.sql.syntax import POSTGRES
@@ -22,6 +26,24 @@ from kingbase_mcp.sql.syntax import POSTGRES
 BEGIN_READ = "BEGIN TRANSACTION READ ONLY"
 GRACE_SECONDS = 2
 """How much longer than the statement timeout we wait for the server to report it."""
+DIAGNOSIS_LOCK_MS = 1000
+NOT_CONVERTIBLE = ("22021", "22P05")
+NO_CONVERSION = Step("SET LOCAL client_encoding = 'SQL_ASCII'", own=True)
+USABLE_SCHEMAS = "SELECT nspname FROM pg_namespace WHERE has_schema_privilege(oid, 'USAGE')"
+# A rollback keeps these locks, and a view or a policy can take one. The test spares us a row to read.
+RELEASE_LOCKS = "SELECT 1 WHERE pg_catalog.pg_advisory_unlock_all() IS NULL"
+
+
+class Cleanup(Enum):
+    """What it takes, beyond the rollback, to leave a session as it was."""
+
+    NONE = auto()
+    LOCKS = auto()
+    """Release any advisory locks."""
+    RESET = auto()
+    """Reset all of it, after code that may do anything."""
+    BY_STEPS = auto()
+    """The steps put something into the session, and take it out again."""
 
 
 class Query(NamedTuple):
@@ -35,7 +57,19 @@ class Database:
     def __init__(self, settings: DatabaseSettings) -> None:
         self.settings = settings
         self.connector = Connector(settings)
-        self.pool = Pool(self.connector.connect, settings.db_pool_size)
+        self.pool = Pool(self._connect, settings.db_pool_size)
+        self.limits = self._usual = Limits(
+            settings.statement_timeout_ms, settings.lock_timeout_ms, settings.temp_file_limit_mb
+        )
+        self._spare, self._may_use_spare = Pool(self._connect, 1), False
+        self._schemas: Brief[str, Sequence[str]] = Brief()
+
+    def for_diagnosis(self) -> Self:
+        """It is most needed when everything is stuck, so it queues neither for locks nor for the pool."""
+        urgent = copy(self)
+        urgent.limits = self.limits._replace(lock_ms=min(self.limits.lock_ms, DIAGNOSIS_LOCK_MS))
+        urgent._may_use_spare = True
+        return urgent
 
     async def dialect(self) -> Dialect:
         if self.connector.dialect:
@@ -44,57 +78,116 @@ class Database:
         self.pool.give_back(connection)
         return connection.dialect
 
+    async def usable_schemas(self, typed: str) -> Sequence[str]:
+        """The exact name of the schema that `typed` means, or of each one in a list. The first must exist."""
+        if known := self._schemas.get(typed):
+            return known
+        (rows,) = await self.fetch(Query(USABLE_SCHEMAS))
+        usable = [str(name) for (name,) in rows]
+        is_list = typed == self.settings.db_schema and typed not in usable
+        names = split_names(typed) if is_list else [typed]
+        found = []
+        for name in names:
+            try:
+                found.append(choose_schema(name, usable))
+            except Failure:
+                if name.strip('"') != "$user" and not found:
+                    raise
+                user = self.settings.db_user
+                found += [user] if name.strip('"') == "$user" and user in usable else []
+        return self._schemas.put(typed, found)
+
     async def search_path(self, schema: str | None) -> Sequence[str]:
-        """The users' schemas that are searched, when `schema` is asked for."""
-        return _path(await self.dialect(), schema)
+        """The users' schemas that are searched: `schema`, then DB_SCHEMA's, the server's own and public."""
+        dialect = await self.dialect()
+        if not schema and not self.settings.db_schema:
+            return dialect.search_path
+        configured: Sequence[str] = ()
+        with suppress(UnknownName):  # A call that gives no schema has been told.
+            configured = await self.usable_schemas(self.settings.db_schema) if self.settings.db_schema else ()
+        path = schema, *configured, *dialect.search_path, dialect.public_schema
+        return tuple(dict.fromkeys(filter(None, path)))
+
+    def forget(self) -> None:
+        """For after DDL."""
+        self._schemas.clear()
+
+    def begin(self, connection: Connection, command: str, limits: Limits) -> Sequence[Step]:
+        return begin(connection.dialect, command, limits, self._usual if connection.direct else None)
 
     async def fetch(self, *queries: Query) -> list[list[Row]]:
         """Runs our own SQL, where nothing that a user has defined can stand in for a built-in."""
         dialect = await self.dialect()
         steps = [Step(dialect.sql(sql), params, own=True) for sql, params in queries]
-        return [result.rows for result in await self.read(own_settings(dialect), steps)]
+        try:
+            results = await self.read(own_settings(dialect), steps)
+        except DatabaseError as error:
+            if error.sqlstate not in NOT_CONVERTIBLE or not (codec := _codec(dialect)):
+                raise
+            # One bad comment must not hide everything else. Converted here, its bad bytes become U+FFFD.
+            results = await self.read([*own_settings(dialect), NO_CONVERSION], steps, codec=codec)
+        return [result.rows for result in results]
 
     async def read(
-        self, preamble: Sequence[Step], steps: Sequence[Step], taints: bool = False
+        self,
+        preamble: Sequence[Step],
+        steps: Sequence[Step],
+        cleanup: Cleanup = Cleanup.NONE,
+        limits: Limits | None = None,
+        codec: str = "utf-8",
     ) -> list[Result]:
-        """The results of `steps`. It returns as soon as one of them has filled its budget.
-
-        `taints` is for steps that put something into the session and take it out again. If they stop
-        halfway, the connection is closed inside the transaction, so that a pooler drops the session too.
-        """
-        timeout = self.settings.statement_timeout_ms
-        opening = [*begin(await self.dialect(), BEGIN_READ, timeout), *preamble]
-        batch = [*opening, *steps, *(() if taints else [SYNC]), ROLLBACK, SYNC]
+        """The results of `steps`. It returns as soon as one of them has filled its budget."""
+        batch = [*preamble, *steps]
         try:
-            results = await self._run(batch, timeout, taints)
+            results = await self._run(batch, cleanup, limits or self.limits, codec)
         except Interrupted:
             raise
         except ConnectionLost:
             # What ended this connection has probably ended the others.
             self.pool.drop_idle()
-            results = await self._run(batch, timeout, taints)
-        return results[len(opening) : len(opening) + len(steps)]
+            results = await self._run(batch, cleanup, limits or self.limits, codec)
+        return results[len(preamble) : len(batch)]
 
     async def close(self) -> None:
         self.connector.close()
         await self.pool.close()
+        await self._spare.close()
 
-    async def _run(self, batch: Sequence[Step], timeout_ms: int, taints: bool) -> list[Result]:
-        connection = await self.pool.take()
-        connection.tainted = taints
+    async def _connect(self, write: bool) -> Connection:
+        connection = await self.connector.connect(write)
+        if connection.direct:
+            connection.setup = session_setup(connection.dialect, self._usual)
+        return connection
+
+    async def _run(self, steps: Sequence[Step], cleanup: Cleanup, limits: Limits, codec: str) -> list[Result]:
+        pool = self._spare if self._may_use_spare and self.pool.is_full else self.pool
+        connection = await pool.take()
         try:
-            results = await connection.run(batch, timeout_ms / 1000 + GRACE_SECONDS, impatient=True)
-            connection.tainted = False
-            return results
+            opening = self.begin(connection, BEGIN_READ, limits)
+            batch = [*opening, *steps, *_ending(connection, cleanup)]
+            seconds = limits.statement_ms / 1000 + GRACE_SECONDS
+            results = await connection.run(batch, seconds, impatient=True, codec=codec)
+            connection.tainted &= cleanup is not Cleanup.BY_STEPS
+            return results[len(opening) :]
         finally:
-            self.pool.give_back(connection)
+            pool.give_back(connection)
 
 
-@lru_cache(64)
-def begin(dialect: Dialect, command: str, timeout_ms: int) -> tuple[Step, ...]:
-    """No Sync may follow the last BEGIN: if that failed, the statement would run outside it and commit."""
-    steps = Step(command, own=True), Step(f"SET LOCAL statement_timeout = {timeout_ms}", own=True)
-    return (*steps, SYNC, steps[0]) if dialect.arms_timeout_late else steps
+def _ending(connection: Connection, cleanup: Cleanup) -> Sequence[Step]:
+    if cleanup is Cleanup.LOCKS:
+        return SYNC, ROLLBACK, Step(connection.dialect.sql(RELEASE_LOCKS), own=True), SYNC
+    if cleanup is Cleanup.BY_STEPS:
+        # If they stop halfway, the connection is closed inside the transaction, and a pooler drops it too.
+        connection.tainted = True
+        return ROLLBACK, SYNC
+    return SYNC, ROLLBACK, SYNC, *(connection.reset() if cleanup is Cleanup.RESET else ())
+
+
+def _codec(dialect: Dialect) -> str | None:
+    encoding = dialect.settings["server_encoding"].upper().replace("SQL_ASCII", "UTF8").replace("WIN", "CP")
+    with suppress(LookupError):
+        return codecs.lookup(encoding).name
+    return None
 
 
 @lru_cache(16)
@@ -112,16 +205,12 @@ def caller_settings(dialect: Dialect, checked: Checked) -> list[Step]:
     if any("\\" in statement.text for statement in checked.statements):
         reading = "on" if dialect.syntax.standard_strings else "off"
         steps.append(Step(f"SET LOCAL standard_conforming_strings = {reading}", own=True))
-    if checked.schema or checked.catalogs_last:
+    if checked.path or checked.catalogs_last:
         last = dialect.catalog_schemas if checked.catalogs_last else ()
-        path = [*(schema for schema in _path(dialect, checked.schema) if schema not in last), *last]
+        path = [*(schema for schema in checked.path or dialect.search_path if schema not in last), *last]
         # A setting's value takes double quotes in every mode.
         listed = ",".join(quote_name(schema, POSTGRES) for schema in path)
         steps.append(
             Step(dialect.sql("SELECT pg_catalog.set_config('search_path', $1, true)"), [listed], True)
         )
     return steps
-
-
-def _path(dialect: Dialect, schema: str | None) -> Sequence[str]:
-    return tuple(dict.fromkeys([schema, dialect.public_schema])) if schema else dialect.search_path

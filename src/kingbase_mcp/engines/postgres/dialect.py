@@ -28,6 +28,7 @@ class Dialect:
     settings: Mapping[str, str]
     members: Mapping[str, frozenset[str]]
     """Each catalog schema's `relation`, `relation.column` and `function()`, in lower case."""
+    may_limit_temp_files: bool
 
     @cached_property
     def kingbase(self) -> bool:

@@ -1,13 +1,16 @@
 """KingbaseES and PostgreSQL behind the engine interface."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from kingbase_mcp.engines.base import Engine, PlanFormat
 from kingbase_mcp.engines.checked import Checked, Param
+from kingbase_mcp.engines.postgres.advice import advise_on_limits
 from kingbase_mcp.engines.postgres.catalog import PostgresCatalog
-from kingbase_mcp.engines.postgres.database import Database, Query, caller_settings
-from kingbase_mcp.engines.postgres.guard import Guard, mask_error
+from kingbase_mcp.engines.postgres.database import Cleanup, Database, Query, caller_settings
+from kingbase_mcp.engines.postgres.guard import Guard, mask_error, mask_secrets
+from kingbase_mcp.engines.postgres.params import fit_params
 from kingbase_mcp.engines.postgres.pitfalls import introduce
 from kingbase_mcp.engines.postgres.request import Step
 from kingbase_mcp.engines.result import Budget, Result, Row, Sink
@@ -53,16 +56,20 @@ class PostgresEngine(Engine):
     def writer(self) -> "Writer":
         from kingbase_mcp.engines.postgres.writes.writer import PostgresWriter
 
-        return PostgresWriter(self.database, self.guard, self.catalog)
+        return PostgresWriter(self.database, self.guard)
 
     @property
     def doctor(self) -> "Doctor":
         from kingbase_mcp.engines.postgres.diagnosis.doctor import PostgresDoctor
 
-        return PostgresDoctor(self, self.database)
+        return PostgresDoctor(self, self.database.for_diagnosis())
 
     async def check(self, sql: str, params: Sequence[Param] = (), schema: str | None = None) -> Checked:
-        return await self.guard.check(sql, tuple(params), await self.catalog.first_schema(schema))
+        first = await self.catalog.first_schema(schema)
+        checked = await self.guard.check(sql, tuple(params), first)
+        if first:
+            checked.path = await self.database.search_path(first)
+        return checked
 
     async def query(self, checked: Checked, budget: Budget) -> Result:
         return await self._read(checked, Step(checked.single_read().text, checked.params, budget=budget))
@@ -115,7 +122,7 @@ class PostgresEngine(Engine):
     async def grants(self, role: str) -> str:
         from kingbase_mcp.engines.postgres.grants import grants
 
-        return await grants(self.database, self.catalog, role)
+        return await grants(self.database, role)
 
     def connections(self) -> dict[str, int]:
         return {"busy": self.database.pool.busy, "idle": self.database.pool.idle}
@@ -135,12 +142,22 @@ class PostgresEngine(Engine):
         dialect = await self.database.dialect()
         proviso = self.guard.proviso(checked, dialect)
         preamble = [*proviso, *caller_settings(dialect, checked), *extra]
+        cleanup = Cleanup.RESET if checked.escapes else Cleanup.LOCKS
+        limits = self.database.limits._replace(temp_file_mb=None) if step.sink else None
+        if step.params:
+            step = step._replace(params=(await fit_params(self.database, checked)).params)
         try:
-            (result,) = await self.database.read(preamble, [step])
+            (result,) = await self.database.read(preamble, [step], cleanup, limits)
         except DatabaseError as error:
             if proviso and error.sql == proviso[0].sql:
-                return await self._read(await self.guard.again(checked), step, extra)
+                return await self._read(
+                    replace(await self.guard.again(checked), path=checked.path), step, extra
+                )
             mask_error(error)
+            error.notices = tuple(map(mask_secrets, error.notices))
+            await advise_on_limits(self.database, dialect, error)
             raise
         self.guard.mask(checked, result)
+        if result.notices:
+            result.notices = tuple(map(mask_secrets, result.notices))
         return result

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from kingbase_mcp.access import Mode
-from kingbase_mcp.engines.postgres.catalog import PostgresCatalog
+from kingbase_mcp.engines.lookup import split_names, unquote
 from kingbase_mcp.engines.postgres.database import Database, Query
 from kingbase_mcp.errors import Unavailable
 from kingbase_mcp.settings.database import DatabaseSettings
@@ -26,17 +26,18 @@ FROM pg_namespace n LEFT JOIN pg_class c ON c.relnamespace = n.oid WHERE n.nspna
 MONITOR = "SELECT rolname FROM pg_roles WHERE lower(rolname) IN ('pg_read_all_stats', 'sys_read_all_stats')"
 
 
-async def grants(database: Database, catalog: PostgresCatalog, role: str) -> str:
+async def grants(database: Database, role: str) -> str:
     """For DB_SCHEMA, or else the schemas on the search path."""
     settings = database.settings
     makers: dict[str, list[str]] = {}
     try:
         dialect = await database.dialect()
-        first = await catalog.first_schema(None)
-        path = [first] if first else dialect.search_path
+        path = (
+            await database.usable_schemas(settings.db_schema) if settings.db_schema else dialect.search_path
+        )
         rows, monitors = await database.fetch(Query(MAKERS, [path]), Query(MONITOR))
     except Unavailable:
-        syntax, makers[settings.db_schema or "public"] = POSTGRES, []
+        syntax, makers = POSTGRES, {unquote(name): [] for name in split_names(settings.db_schema or "public")}
         notes = ["The database could not be asked, so check the names."]
     else:
         syntax = dialect.syntax

@@ -29,9 +29,13 @@ class Pool:
     def idle(self) -> int:
         return len(self._idle)
 
+    @property
+    def is_full(self) -> bool:
+        return self._places.locked()
+
     async def take(self, write: bool = False) -> Connection:
         """Pair it with `give_back` in a `finally`. `write` asks for the primary."""
-        if self._places.locked():
+        if self.is_full:
             await self._wait_for_place()
         else:
             await self._places.acquire()

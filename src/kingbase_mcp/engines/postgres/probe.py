@@ -10,22 +10,22 @@ from kingbase_mcp.errors import DatabaseError, Unavailable
 SESSION = """
 SELECT CAST('version' AS text), CAST(version() AS text)
 UNION ALL SELECT 'user', CAST(current_user AS text)
+UNION ALL SELECT 'superuser', current_setting('is_superuser')
 UNION ALL SELECT 'pid', CAST(pg_backend_pid() AS text)
 UNION ALL SELECT 'standby', CASE WHEN pg_is_in_recovery() THEN 'on' END
 UNION ALL SELECT 'catalogs', array_to_string(current_schemas(true), ' ')
 UNION ALL SELECT lower(name), setting FROM pg_settings
 WHERE lower(name) IN ('server_version_num', 'standard_conforming_strings', 'jit', 'plan_cache_mode',
   'synchronize_seqscans', 'max_parallel_workers_per_gather', 'database_mode', 'sql_mode',
-  'ora_input_emptystr_isnull', 'enable_unpaired_comment', 'enable_ci', 'case_sensitive')
+  'ora_input_emptystr_isnull', 'enable_unpaired_comment', 'enable_ci', 'case_sensitive', 'datestyle',
+  'extra_float_digits', 'statement_timeout', 'lock_timeout', 'idle_in_transaction_session_timeout',
+  'temp_file_limit', 'client_connection_check_interval', 'tcp_user_timeout', 'tcp_keepalives_idle',
+  'tcp_keepalives_interval', 'tcp_keepalives_count', 'server_encoding')
 """
 
-# So that a statement ends with this process, even if that is killed. Only for a session that is ours alone.
-WATCH_CLIENT = """
-SELECT CAST('watch' AS text), set_config(name, '1000', false) FROM pg_settings
-WHERE name = 'client_connection_check_interval' AND setting = '0' AND version() LIKE '%linux%'
-  AND pg_backend_pid() = {pid}
+MAY_LIMIT_FILES = """
+SELECT CAST('may' AS text), CAST('yes' AS text) WHERE has_parameter_privilege('temp_file_limit', 'SET')
 """
-
 _SCHEMAS = "lower(n.nspname) IN ('pg_catalog', 'sys_catalog', 'sys')"
 CATALOG = f"""
 SELECT concat('columns ', n.nspname), string_agg(concat(c.relname, '.', a.attname), ' ')
@@ -48,7 +48,7 @@ def probe(login: Login, known: Dialect | None) -> Findings:
     # A pooler makes up its own key.
     pid = int.from_bytes(login.cancel_key[:4], signed=True)
     try:
-        prefix, facts = _session(login, known.prefix if known else "pg_", pid)
+        prefix, facts = _session(login, known.prefix if known else "pg_")
         direct, standby = facts.pop("pid") == str(pid), bool(facts.pop("standby"))
         is_same = known and (known.prefix, known.settings) == (prefix, facts)
         return Findings(known if known and is_same else _dialect(login, prefix, facts), direct, standby)
@@ -59,17 +59,15 @@ def probe(login: Login, known: Dialect | None) -> Findings:
         ) from None
 
 
-def _session(login: Login, prefix: str, pid: int) -> tuple[str, dict[str, str]]:
-    script = f"{SESSION}; {WATCH_CLIENT.format(pid=pid)}"
+def _session(login: Login, prefix: str) -> tuple[str, dict[str, str]]:
     try:
-        facts = _ask(login, prefix, script)
+        facts = _ask(login, prefix, SESSION)
     except DatabaseError as error:
         login.rows("ROLLBACK TRANSACTION")
         if error.sqlstate == "42501":
             raise
         prefix = "sys_" if prefix == "pg_" else "pg_"
-        facts = _ask(login, prefix, script)
-    facts.pop("watch", None)
+        facts = _ask(login, prefix, SESSION)
     return prefix, facts
 
 
@@ -86,7 +84,11 @@ def _dialect(login: Login, prefix: str, facts: dict[str, str]) -> Dialect:
         if columns or functions:
             relations = {column.partition(".")[0] for column in columns}
             members[schema] = frozenset([*relations, *columns, *functions])
-    return Dialect(facts["version"], prefix, facts, members)
+    is_grantable = any("has_parameter_privilege()" in names for names in members.values())
+    may_limit = facts["superuser"] == "on" or bool(
+        is_grantable and "may" in _ask(login, prefix, MAY_LIMIT_FILES)
+    )
+    return Dialect(facts["version"], prefix, facts, members, may_limit)
 
 
 def _ask(login: Login, prefix: str, query: str) -> dict[str, str]:

@@ -2,23 +2,24 @@
 
 from collections.abc import Generator, Sequence
 from functools import lru_cache
-from struct import Struct
+from struct import Struct, iter_unpack
 
-from kingbase_mcp.engines.postgres.request import SYNC, Step
+from kingbase_mcp.engines.postgres.request import DISCARD_ALL, SYNC, Step
 from kingbase_mcp.engines.postgres.rows import DATA_ROW, clip_row, decode_rows, row_starts
 from kingbase_mcp.engines.result import Result, Row
 from kingbase_mcp.errors import DatabaseError, Refusal
 
 _header = Struct("!Bi").unpack_from
 _oid = Struct("!I").unpack_from
-COMPLETE, EMPTY, COLUMNS, ERROR, READY, COPY_IN, COPY_OUT = b"CITEZGH"
+COMPLETE, EMPTY, COLUMNS, ERROR, NOTICE, PARAMETERS, READY, COPY_IN, COPY_OUT = b"CITENtZGH"
 GIANT = 1 << 18
 """A message of more bytes than this is read only as far as it is wanted."""
 LONGEST_ERROR = 1 << 16
+MOST_NOTICES = 100
 
 
 class Reply:
-    def __init__(self, steps: Sequence[Step]) -> None:
+    def __init__(self, steps: Sequence[Step], codec: str = "utf-8") -> None:
         self.results = [Result() for _ in steps]
         self.error: DatabaseError | None = None
         """The first one."""
@@ -27,7 +28,7 @@ class Reply:
         self.done = False
         self.satisfied = False
         """A step has all the rows that its budget allows."""
-        self._steps = steps
+        self.steps, self._codec = steps, codec
         self._current = 0
         self._unread = b""
         self._large: Generator[None, bytes, bytes] | None = None
@@ -62,28 +63,35 @@ class Reply:
             self.results[self._current].tag = body[:-1].decode()
             self._current += 1
         elif kind == READY:
-            while self._steps[self._current] is not SYNC:
+            while self.steps[self._current] is not SYNC:
                 self._current += 1
             self._current += 1
-            self.status, self.done = body, self._current == len(self._steps)
+            self.status, self.done = body, self._current == len(self.steps)
         elif kind == COLUMNS:
             self.results[self._current].columns = _columns(body)
             self._add([])
         elif kind == ERROR:
-            self.error = self.error or database_error(_fields(body), self._steps[self._current].sql)
+            # A reset that fails costs the connection, and says nothing of what came before it.
+            if not self.error and self.steps[self._current] is not DISCARD_ALL:
+                self.error = database_error(_fields(body), self.steps[self._current].sql)
+                self.error.notices = self.results[self._current].notices
+        elif kind == NOTICE:
+            self._add_notice(_fields(body))
+        elif kind == PARAMETERS:
+            self.results[self._current].rows = [(str(oid),) for (oid,) in iter_unpack("!I", body[2:])]
         elif kind in (COPY_IN, COPY_OUT):
             raise Refusal("COPY to or from the client is not supported.")
 
     def _take_rows(self, data: bytes, at: int) -> int:
         starts = row_starts(data, at)
-        result, budget = self.results[self._current], self._steps[self._current].budget
+        result, budget = self.results[self._current], self.steps[self._current].budget
         if not result.more:
             # One row past the budget shows that there are more.
-            self._add(decode_rows(data, starts[: result.room(budget) + 2] if budget else starts))
+            self._add(decode_rows(data, starts[: result.room(budget) + 2] if budget else starts, self._codec))
         return starts[-1]
 
     def _add(self, rows: list[Row]) -> None:
-        step, result = self._steps[self._current], self.results[self._current]
+        step, result = self.steps[self._current], self.results[self._current]
         if step.sink:
             step.sink(result.columns, rows)
         elif not step.budget:
@@ -91,6 +99,14 @@ class Reply:
         elif rows:
             result.add(rows, step.budget)
             self.satisfied |= result.more
+
+    def _add_notice(self, fields: dict[str, str]) -> None:
+        result = self.results[self._current]
+        text = " ".join(filter(None, [f"{fields.get('V') or fields.get('S')}:", *map(fields.get, "MDH")]))
+        if len(result.notices) < MOST_NOTICES:
+            result.notices += (text,)
+        elif text.startswith("WARNING"):  # It matters more than the chatter before it.
+            result.notices = (*result.notices[1:], text)
 
     def _read_large(self, kind: int, length: int, data: bytes) -> Generator[None, bytes, bytes]:
         """Takes one message that spans many pieces, and returns what follows it in the last."""
@@ -111,7 +127,7 @@ class Reply:
         if kind != DATA_ROW:
             self._take(kind, (yield from read(length, length if kind == COLUMNS else LONGEST_ERROR)))
             return data[at:]
-        budget = self._steps[self._current].budget
+        budget = self.steps[self._current].budget
         row = clip_row(budget.characters if budget else length)
         try:
             wanted = next(row)

@@ -22,10 +22,13 @@ class Step(NamedTuple):
     budget: Budget | None = None
     """Rows past it are skipped. With none, all rows are kept."""
     sink: Sink | None = None
+    describes_only: bool = False
+    """It is not run. Its result has a row for each placeholder, with the oid of its type."""
 
 
 SYNC = Step("")
 """After an error the server skips every step up to the next of these. A batch ends with one."""
+DISCARD_ALL = Step("DISCARD ALL")
 
 
 def _message(kind: bytes, body: bytes = b"") -> bytes:
@@ -34,11 +37,12 @@ def _message(kind: bytes, body: bytes = b"") -> bytes:
 
 _SYNC = _message(b"S")
 _DESCRIBE = _message(b"D", b"P\0")
+_DESCRIBE_STATEMENT = _message(b"D", b"S\0")
 _EXECUTE = _message(b"E", b"\0\0\0\0\0")
 TERMINATE = _message(b"X")
 
 
-def encode(steps: Sequence[Step], prepared: set[str] | None) -> bytes:
+def encode(steps: Sequence[Step], prepared: set[str] | None, codec: str = "utf-8") -> bytes:
     """`prepared` holds our statements that the session has parsed, or is None if it can keep none."""
     parts = []
     for step in steps:
@@ -48,9 +52,11 @@ def encode(steps: Sequence[Step], prepared: set[str] | None) -> bytes:
             name, preparation, plain_run = _named(step.sql)
             if step.sql not in prepared:
                 parts.append(preparation)
-            parts.append(_bind(name, step.params) + _EXECUTE if step.params else plain_run)
+            parts.append(_bind(name, step.params, codec) + _EXECUTE if step.params else plain_run)
+        elif step.describes_only:
+            parts += _parse(b"", step.sql), _DESCRIBE_STATEMENT
         else:
-            bind = _bind(b"", step.params) if step.params else _PLAIN_BIND
+            bind = _bind(b"", step.params, codec) if step.params else _PLAIN_BIND
             parts += _parse(b"", step.sql), bind, b"" if step.own else _DESCRIBE, _EXECUTE
     return b"".join(parts)
 
@@ -67,13 +73,13 @@ def _parse(name: bytes, sql: str) -> bytes:
     return _message(b"P", b"%b\0%b\0\0\0" % (name, sql.encode()))
 
 
-def _bind(name: bytes, params: Sequence[Value]) -> bytes:
+def _bind(name: bytes, params: Sequence[Value], codec: str = "utf-8") -> bytes:
     parts = [b"\0", name, b"\0\0\0", pack("!H", len(params))]
     for param in params:
         if param is None:
             parts.append(b"\xff\xff\xff\xff")
         else:
-            text = param_text(param).encode()
+            text = param_text(param).encode(codec, "replace")
             parts += pack("!i", len(text)), text
     return _message(b"B", b"".join(parts) + b"\0\0")
 

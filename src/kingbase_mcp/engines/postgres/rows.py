@@ -23,14 +23,14 @@ def row_starts(data: bytes, at: int) -> list[int]:
     return starts
 
 
-def decode_rows(data: bytes, starts: list[int]) -> list[Row]:
+def decode_rows(data: bytes, starts: list[int], codec: str) -> list[Row]:
     cells = []
     for at, end in pairwise(starts):
         at += 7
         while at < end:
             (size,) = _int32(data, at)
             at += 4
-            cells.append(None if size < 0 else data[at : (at := at + size)].decode("utf-8", "replace"))
+            cells.append(None if size < 0 else data[at : (at := at + size)].decode(codec, "replace"))
     count = len(starts) - 1
     return list(zip(*[iter(cells)] * (len(cells) // count), strict=True)) or [()] * count
 

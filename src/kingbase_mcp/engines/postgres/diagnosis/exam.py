@@ -15,8 +15,6 @@ Rows = list[tuple[str, ...]]
 """With an empty text for NULL."""
 
 PAGE = "CAST(current_setting('block_size') AS int8)"
-IMPATIENT = "SET LOCAL lock_timeout = 1000"
-"""A diagnosis is most needed when tables are locked, so it does not queue for them."""
 
 
 @dataclass(slots=True)
@@ -37,12 +35,11 @@ class Exam:
         return [row for row in rows if row[0] not in hidden]
 
     async def fetch(self, *queries: Query) -> list[Rows]:
-        _, *results = await self.database.fetch(Query(IMPATIENT), *queries)
-        return list(map(_filled, results))
+        return list(map(_filled, await self.database.fetch(*queries)))
 
     async def read(self, steps: Sequence[Step]) -> list[Rows]:
         """For SQL with users' names in it, which must not be taken for a template."""
-        results = await self.database.read([*own_settings(self.dialect), Step(IMPATIENT, own=True)], steps)
+        results = await self.database.read(own_settings(self.dialect), steps)
         return [_filled(result.rows) for result in results]
 
 

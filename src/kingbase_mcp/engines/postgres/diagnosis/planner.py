@@ -6,7 +6,7 @@ from typing import Self
 
 from kingbase_mcp.engines.base import Engine
 from kingbase_mcp.engines.checked import Checked
-from kingbase_mcp.engines.postgres.database import Database, caller_settings
+from kingbase_mcp.engines.postgres.database import Cleanup, Database, caller_settings
 from kingbase_mcp.engines.postgres.diagnosis.sql_text import repaired
 from kingbase_mcp.engines.postgres.dialect import Dialect
 from kingbase_mcp.engines.postgres.guard import mask_error
@@ -60,8 +60,9 @@ class Planner:
         """The results that have rows. `hypothetical` says that the steps make such indexes, and drop them."""
         preamble = caller_settings(self.dialect, self.checked)
         preamble += [Step(f"SET LOCAL {change}", own=True) for change in GENERIC if self.placeholders]
+        cleanup = Cleanup.BY_STEPS if hypothetical or self.placeholders else Cleanup.LOCKS
         try:
-            results = await self._database.read(preamble, steps, hypothetical or bool(self.placeholders))
+            results = await self._database.read(preamble, steps, cleanup)
         except DatabaseError as error:
             mask_error(error)
             error.locate_in(self._sql)

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from kingbase_mcp.engines.postgres.diagnosis.candidates import Candidate
-from kingbase_mcp.engines.postgres.diagnosis.exam import IMPATIENT
 from kingbase_mcp.engines.postgres.diagnosis.planner import Planner
 from kingbase_mcp.engines.postgres.plan_tree import Node
 from kingbase_mcp.engines.postgres.request import Step
@@ -59,7 +58,7 @@ async def try_out(
 
 def _settings(planner: Planner) -> list[Step]:
     is_parallel = "max_parallel_workers_per_gather" in planner.dialect.settings
-    return [Step(IMPATIENT, own=True), *([SERIAL] if is_parallel else [])]
+    return [SERIAL] if is_parallel else []
 
 
 def _root(result: Result) -> Node:

@@ -33,12 +33,13 @@ async def run_alone(tx: Transaction, budget: Budget) -> Result:
     # A concurrent build waits for all older transactions, but nobody queues behind it meanwhile.
     builds = statement.verb in ("CREATE", "REINDEX") and Clause(statement.tokens).has("CONCURRENTLY")
     invalid_before = await tx.fetch(INVALID_INDEXES)
-    await tx.run(*tx.as_caller(), *[Step("SET LOCAL lock_timeout = 0")] * builds)
+    await tx.run(*tx.as_caller(), *[Step("SET LOCAL lock_timeout TO DEFAULT")] * builds)
     keep = [tx.own(KEEP_FOR_SESSION, name) for name in SETTINGS]
-    # In one batch, so that a pooler keeps the session ours until it is as it was.
-    reset = [Step(f"RESET {name}") for name in SETTINGS]
+    if tx.dialect.may_limit_temp_files:
+        keep.append(tx.own(KEEP_FOR_SESSION, "temp_file_limit"))
     try:
-        results = await tx.run(*keep, COMMIT, SYNC, Step(statement.text, budget=budget), SYNC, *reset)
+        # In one batch, so that a pooler keeps the session ours until it has been reset.
+        results = await tx.run(*keep, COMMIT, SYNC, Step(statement.text, budget=budget), ends=True)
     except DatabaseError as error:
         with suppress(Failure):
             (invalid,) = await tx.run(tx.own(INVALID_INDEXES))

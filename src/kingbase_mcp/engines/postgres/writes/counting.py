@@ -51,6 +51,9 @@ async def run_counted(tx: Transaction, budget: Budget) -> Effects:
     effects = Effects(
         list(tables.values()), [result for step, result in zip(steps, results, strict=True) if step.budget]
     )
+    for step, result in zip(steps, results, strict=True):
+        if step.budget or step is RUN_DEFERRED:
+            effects.notices, result.notices = effects.notices + result.notices, ()
     if counting.rows == [("off",)] and not all(defines for defines, _ in work):
         effects.notes.append(NOT_COUNTED)
     parts = [change for change in attribute(checked, effects).changes if change.part_of]

@@ -6,8 +6,9 @@ from contextlib import asynccontextmanager, suppress
 from kingbase_mcp.access import Mode
 from kingbase_mcp.engines.checked import Checked
 from kingbase_mcp.engines.postgres.connection import Connection
-from kingbase_mcp.engines.postgres.database import GRACE_SECONDS, Database, begin, caller_settings
+from kingbase_mcp.engines.postgres.database import GRACE_SECONDS, Database, caller_settings
 from kingbase_mcp.engines.postgres.request import SYNC, Step, Value
+from kingbase_mcp.engines.postgres.session import lowest
 from kingbase_mcp.engines.result import Result
 from kingbase_mcp.errors import DatabaseError, Failure
 from kingbase_mcp.sql.quoting import show_name
@@ -27,9 +28,11 @@ class Transaction:
         """Goes out with the first batch."""
         self._seconds = timeout_ms / 1000 + GRACE_SECONDS
 
-    async def run(self, *steps: Step) -> list[Result]:
+    async def run(self, *steps: Step, ends: bool = False) -> list[Result]:
+        """`ends` says that the steps end the transaction, so that the session is reset in the same trip."""
         opening, self._opening = self._opening, ()
-        return (await self.connection.run([*opening, *steps, SYNC], self._seconds))[len(opening) : -1]
+        batch = [*opening, *steps, SYNC, *(self.connection.reset() if ends else ())]
+        return (await self.connection.run(batch, self._seconds))[len(opening) :][: len(steps)]
 
     def own(self, template: str, *params: Value) -> Step:
         return Step(self.dialect.sql(template), params, own=True)
@@ -49,6 +52,7 @@ class Transaction:
     async def glance(self, step: Step, as_caller: bool = False, timeout_ms: int = GLANCE_MS) -> Result | None:
         """For what is nice to know: None if it fails or takes long, and the transaction goes on."""
         path = self.as_caller() if as_caller else [self.as_ourselves()]
+        timeout_ms = lowest(self.dialect, "statement_timeout", timeout_ms)
         with suppress(DatabaseError):
             async with self.savepoint():
                 await self.run(Step(f"SET LOCAL statement_timeout = {timeout_ms}"), *path)
@@ -74,8 +78,11 @@ async def transaction(
 ) -> AsyncIterator[Transaction]:
     connection = await database.pool.take(write=True)
     try:
-        patience = Step(f"SET LOCAL lock_timeout = {database.settings.lock_timeout_ms}", own=True)
-        opening = [*begin(connection.dialect, command, timeout_ms), patience]
+        limits = database.limits._replace(statement_ms=timeout_ms)
+        if checked.level is Mode.ADMIN:
+            limits = limits._replace(temp_file_mb=None)
+        opening = database.begin(connection, command, limits)
+        connection.needs_reset = command == BEGIN_WRITE
         yield Transaction(connection, checked, opening, timeout_ms)
         # Waited for, so that no lock is left when the caller reads the reply.
         await connection.settle()
@@ -83,7 +90,7 @@ async def transaction(
         await connection.settle()
         raise
     finally:
-        # DDL and unknown code may leave anything behind in a session.
+        # Unknown code may leave behind what no reset reaches, such as a connection of dblink's.
         if command == BEGIN_WRITE and (checked.level is Mode.ADMIN or checked.escapes) and connection.idle:
             connection.close()
         database.pool.give_back(connection)

@@ -1,15 +1,13 @@
 """KingbaseES's and PostgreSQL's writes behind the writer interface."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from kingbase_mcp.access import Mode
 from kingbase_mcp.engines.checked import Checked
-from kingbase_mcp.engines.postgres.catalog import PostgresCatalog
 from kingbase_mcp.engines.postgres.database import Database
-from kingbase_mcp.engines.postgres.guard import Guard, mask_error
-from kingbase_mcp.engines.postgres.request import Step
+from kingbase_mcp.engines.postgres.guard import Guard, mask_error, mask_secrets
+from kingbase_mcp.engines.postgres.params import fit_params
 from kingbase_mcp.engines.postgres.writes.alone import run_alone, runs_alone
 from kingbase_mcp.engines.postgres.writes.counting import run_counted
 from kingbase_mcp.engines.postgres.writes.preview import preview
@@ -26,7 +24,6 @@ from kingbase_mcp.engines.writing import (
 )
 from kingbase_mcp.errors import DatabaseError
 
-TEMPORARY = re.compile(r"\b(TEMP|TEMPORARY|pg_temp)\b", re.IGNORECASE)
 NEEDS_NO_TRANSACTION, CANCELLED = "25001", "57014"
 ADVICE = {
     "55P03": "Another session held a lock past LOCK_TIMEOUT_MS. kb_diagnose with check=activity shows which.",
@@ -37,19 +34,21 @@ ADVICE = {
 
 
 class PostgresWriter(Writer):
-    def __init__(self, database: Database, guard: Guard, catalog: PostgresCatalog) -> None:
-        self._database, self._guard, self._catalog = database, guard, catalog
+    def __init__(self, database: Database, guard: Guard) -> None:
+        self._database, self._guard = database, guard
 
     async def preview(self, checked: Checked) -> Effects:
         refuse_company(checked, runs_alone)
         with _explained(ADVICE):
-            effects = await preview(self._database, self._guard, checked)
+            effects = await preview(self._database, self._guard, await fit_params(self._database, checked))
+        effects.notices = tuple(map(mask_secrets, effects.notices))
         for sample in filter(None, (change.sample for change in effects.changes)):
             self._guard.mask(checked, sample)
         return effects
 
     async def execute(self, checked: Checked, budget: Budget, before_commit: BeforeCommit) -> Effects:
         refuse_company(checked, runs_alone)
+        checked = await fit_params(self._database, checked)
         if checked.level < Mode.ADMIN:
             with _explained(ADVICE):
                 return await self._commit(checked, budget, before_commit)
@@ -58,7 +57,7 @@ class PostgresWriter(Writer):
                 return await self._administer(checked, budget, before_commit)
         finally:
             self._guard.forget()
-            self._catalog.forget()
+            self._database.forget()
 
     async def _administer(self, checked: Checked, budget: Budget, before_commit: BeforeCommit) -> Effects:
         first, *others = checked.statements
@@ -71,18 +70,18 @@ class PostgresWriter(Writer):
                     raise
         async with transaction(self._database, checked, self._database.settings.ddl_timeout_ms) as tx:
             before_commit(None)
-            return Effects(results=[await run_alone(tx, budget)])
+            result = await run_alone(tx, budget)
+        return Effects(results=[result], notices=tuple(map(mask_secrets, result.notices)))
 
     async def _commit(self, checked: Checked, budget: Budget, before_commit: BeforeCommit) -> Effects:
         settings, administers = self._database.settings, checked.level is Mode.ADMIN
         timeout_ms = settings.ddl_timeout_ms if administers else settings.statement_timeout_ms
         async with transaction(self._database, checked, timeout_ms) as tx:
             effects = await run_counted(tx, budget)
-            # Behind a pooler, temporary tables would be left to the session's next client.
-            if administers and any(TEMPORARY.search(each.text) for each in checked.statements):
-                await tx.run(Step("DISCARD TEMP"))
             before_commit(effects.rows)
-            await tx.run(COMMIT)
+            (ended,) = await tx.run(COMMIT, ends=True)
+        effects.notices += ended.notices
+        effects.notices = tuple(map(mask_secrets, effects.notices))
         for result in effects.results:
             self._guard.mask(checked, result)
         return effects
@@ -94,5 +93,6 @@ def _explained(advice: dict[str, str]) -> Iterator[None]:
         yield
     except DatabaseError as error:
         mask_error(error)
+        error.notices = tuple(map(mask_secrets, error.notices))
         error.advice = advice.get(error.sqlstate, error.advice)
         raise
