@@ -12,6 +12,7 @@ from kingbase_mcp.engines.checked import ModeNeeded
 from kingbase_mcp.engines.lookup import suggest_names
 from kingbase_mcp.errors import DatabaseError, Failure, Refusal
 from kingbase_mcp.render.errors import explain_failure
+from kingbase_mcp.render.inline import notice_lines
 from kingbase_mcp.render.table import within
 from kingbase_mcp.server.arguments import FILLERS, input_schema, validate, without_unknown
 from kingbase_mcp.server.audit import Audit
@@ -85,7 +86,8 @@ class Dispatcher:
                     failure.advice = await suggest_names(call.engine.catalog, failure)
             if isinstance(failure, ModeNeeded) and failure.level > call.mode:
                 failure.add_note(f"That takes {' and '.join(self._ways_to(failure.level, call))}.")
-            text = "\n".join([explain_failure(failure), *getattr(failure, "__notes__", ())])
+            notices = notice_lines(getattr(failure, "notices", ()), call.engine.settings.character_limit)
+            text = "\n".join([explain_failure(failure), *getattr(failure, "__notes__", ()), *notices])
         except AnswerNeeded:
             outcome = "preview"
             raise
