@@ -1,7 +1,6 @@
-"""uvicorn's HTTP/1.1, with a time limit on a request, and a response's head and body in one write."""
+"""uvicorn's HTTP/1.1, with a time limit on a request."""
 
 import asyncio
-from typing import Any, cast
 
 import h11
 from uvicorn.protocols.http.h11_impl import H11Protocol
@@ -12,7 +11,7 @@ SENDING_SECONDS = 30
 
 class Protocol(H11Protocol):
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(cast(asyncio.Transport, _Gathering(transport, self.loop)))
+        super().connection_made(transport)
         self._close_if_stuck(None)
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -27,29 +26,3 @@ class Protocol(H11Protocol):
         self._next_look = self.loop.call_later(SENDING_SECONDS, self._close_if_stuck, seen)
         if seen and seen == last_seen:
             self.transport.abort()
-
-
-class _Gathering:
-    """Sends what one turn of the event loop wrote at once, which wakes the client once, not twice."""
-
-    def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
-        self._transport = transport
-        self._loop = loop
-        self._parts: list[bytes] = []
-
-    def write(self, data: bytes) -> None:
-        if not self._parts:
-            self._loop.call_soon(self._flush)
-        self._parts.append(data)
-
-    def close(self) -> None:
-        self._flush()
-        self._transport.close()
-
-    def _flush(self) -> None:
-        if not self._transport.is_closing():
-            self._transport.write(b"".join(self._parts))
-        self._parts.clear()
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._transport, name)
