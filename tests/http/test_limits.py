@@ -2,25 +2,76 @@
 
 import json
 import socket
-from contextlib import closing, suppress
+import ssl
+import sys
+from contextlib import ExitStack, closing, suppress
+from http.client import HTTPSConnection
 
+import psutil
 import pytest
 from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
 
 from kingbase_mcp.settings.http import HttpSettings
-from kingbase_mcp.transport.http import protocol
+from kingbase_mcp.transport.http import uvicorn_adapter
 from kingbase_mcp.transport.http.perimeter import in_both_families
-from tests.http.web import HELLO, listening, rpc
+from tests.http.web import HELLO, listening, rpc, started
+from tests.support.certificates import issue
+from tests.support.client import COMMAND
 
 POST = b"POST /mcp HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
 
 
 @pytest.mark.parametrize("sent", [b"", POST, POST + b"Content-Length: 9\r\n\r\n{"])
 def test_a_request_that_is_never_finished_loses_its_connection(web, monkeypatch, sent):
-    monkeypatch.setattr(protocol, "SENDING_SECONDS", 0.05)
+    monkeypatch.setattr(uvicorn_adapter, "STALL_SECONDS", 0.05)
     with socket.create_connection(("127.0.0.1", web.port), 5) as connection, suppress(ConnectionResetError):
         connection.sendall(sent)
         assert connection.recv(1) == b""
+
+
+def under_ulimit(options):
+    return ["sh", "-c", f'ulimit {options} && exec "$@"', "sh", *COMMAND]
+
+
+def hold_open(stack, web, count, sent=b""):
+    for _ in range(count):
+        stack.enter_context(socket.create_connection(("127.0.0.1", web.port), 5)).sendall(sent)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs ulimit")
+@pytest.mark.parametrize("sent", [b"", POST + b"Content-Length: 9\r\n\r\n{"])
+def test_more_idle_connections_than_files_stop_neither_a_write_nor_a_stream(tmp_path, sent):
+    settings = {"ACCESS_MODE": "full", "SKIP_CONFIRM": "true", "AUDIT_LOG": tmp_path / "audit"}
+    with started(settings, "--demo", command=under_ulimit("-n 200")) as server, ExitStack() as stack:
+        listener = server.web.opened()
+        stream = stack.enter_context(closing(listener.begin("GET", "/mcp"))).getresponse()
+        hold_open(stack, server.web, 220, sent)
+        with server.web.client("handshake") as client:
+            assert "Committed" in client.ok("kb_execute", sql="UPDATE products SET price = 1 WHERE id = 1")
+        listener.request("DELETE", "/mcp")
+        assert stream.read() == b": open\n\n"
+        _announcement, warning = server.log.read_text().splitlines()
+        assert "ulimit" in warning
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs ulimit")
+def test_connections_that_never_begin_tls_count_too(sqlite, tmp_path):
+    issue(tmp_path, "localhost")
+    files = {"MCP_TLS_CERT": tmp_path / "localhost.crt", "MCP_TLS_KEY": tmp_path / "localhost.key"}
+    trust = ssl.create_default_context(cafile=files["MCP_TLS_CERT"])
+    with started(sqlite | files, command=under_ulimit("-n 200")) as server, ExitStack() as stack:
+        hold_open(stack, server.web, 220)
+        with closing(HTTPSConnection("localhost", server.web.port, timeout=10, context=trust)) as connection:
+            connection.request("GET", "/ready")
+            assert connection.getresponse().status == 200
+        assert "Traceback" not in server.log.read_text()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads another process's limits")
+def test_the_soft_limit_on_files_is_raised(sqlite):
+    with started(sqlite, command=under_ulimit("-Sn 200"), MAX_SESSIONS=100) as server:
+        assert server.web.get("/health").status == 200
+        assert psutil.Process(server.process.pid).rlimit(psutil.RLIMIT_NOFILE)[0] > 2 * 100 + 512
 
 
 def test_a_session_does_not_keep_a_huge_greeting(web):

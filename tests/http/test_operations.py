@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kingbase_mcp.transport.http import fairness, outbox, protocol
+from kingbase_mcp.transport.http import fairness, outbox, uvicorn_adapter
 from tests.http.web import HELLO, WIRES, finish, listening, query, read, rpc, started
 from tests.support.client import eventually
 
@@ -143,7 +143,7 @@ def test_a_made_up_session_id_earns_no_second_share(database, sleepers):
 
 
 def test_the_time_limit_on_a_request_spares_a_long_call_and_an_idle_connection(web, monkeypatch):
-    monkeypatch.setattr(protocol, "SENDING_SECONDS", 0.1)
+    monkeypatch.setattr(uvicorn_adapter, "STALL_SECONDS", 0.1)
     client = web.opened()
     with closing(client.begin("GET", "/health")) as idle:
         read(idle)

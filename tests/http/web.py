@@ -202,12 +202,12 @@ class Started:
 
 
 @contextmanager
-def started(env, *arguments, **settings):
+def started(env, *arguments, command=COMMAND, **settings):
     """The server as a process."""
     defaults = DEFAULTS | {"TRANSPORT": "http", "MCP_PORT": "0"}
     env = os.environ | defaults | {name: str(value) for name, value in (env | settings).items()}
     with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w") as log:
-        process = subprocess.Popen([*COMMAND, *arguments], env=env, cwd=folder, stderr=log)
+        process = subprocess.Popen([*command, *arguments], env=env, cwd=folder, stderr=log)
         try:
             yield Started(process, Path(log.name))
         finally:

@@ -6,10 +6,7 @@ import socket
 import ssl
 import sys
 from contextlib import suppress
-from functools import partial
 from urllib.parse import quote
-
-import uvicorn
 
 from kingbase_mcp import NAME, __version__
 from kingbase_mcp.errors import SettingsError
@@ -20,13 +17,14 @@ from kingbase_mcp.transport.http.app import Application
 from kingbase_mcp.transport.http.authentication import Authentication
 from kingbase_mcp.transport.http.console import ClientConfigurations, Console
 from kingbase_mcp.transport.http.perimeter import in_both_families
-from kingbase_mcp.transport.http.protocol import Protocol
+from kingbase_mcp.transport.http.uvicorn_adapter import WebServer
 
-KEEP_ALIVE_SECONDS = 75
-"""Longer than a load balancer's usual 60, so that it never reuses a connection just as we close it."""
-ARRIVAL_SECONDS = 0.05
-"""From a connection to the request on it."""
 LAST_REPLIES_SECONDS = 1
+SPARE_FILES = 128
+"""For logs, configuration files, and connections that are closing."""
+FILES_PER_DATABASE_CONNECTION = 3
+"""SQLite opens two more beside a database, and PostgreSQL takes a second socket to cancel a statement."""
+FEWEST_CONNECTIONS = 16
 
 
 async def serve_http(service: Service, configurations: ClientConfigurations) -> None:
@@ -36,43 +34,48 @@ async def serve_http(service: Service, configurations: ClientConfigurations) -> 
         address, port = listener.getsockname()[:2]
         authentication = Authentication(settings)
         application = Application(service, authentication, Console(configurations))
-        web = _web_server(application, settings)
+        proxies = in_both_families(settings.mcp_trusted_proxies)
+        web = WebServer(application.asgi, _tls(settings), proxies, _connection_limit(service))
         async with application.endpoints.running():
-            await web.startup([listener])
             print(announcement(settings, Address(address, port), authentication), file=sys.stderr, flush=True)
             with suppress(asyncio.CancelledError):
-                await web.main_loop()
+                await web.serve(listener)
             with suppress(asyncio.CancelledError):  # A second signal ends the wait.
-                await _close_port(web, listener)
+                await web.close_port(listener)
                 await application.traffic.drain(settings.shutdown_timeout_ms / 1000)
             await _stop(web, application)
 
 
-async def _close_port(web: uvicorn.Server, listener: socket.socket) -> None:
-    """A load balancer can send a refused connection to another replica, but not one that was reset.
-
-    So those that the kernel has let in already are served.
-    """
-    loop, waiting = asyncio.get_running_loop(), []
-    loop.remove_reader(listener)
-    await asyncio.sleep(ARRIVAL_SECONDS)
-    with suppress(OSError):
-        while True:
-            waiting.append(listener.accept()[0])
-    web.servers[0].close()
-    protocol = partial(Protocol, web.config, web.server_state, {})
-    adopted = (loop.connect_accepted_socket(protocol, each, ssl=web.config.ssl) for each in waiting)
-    with suppress(TimeoutError):
-        await asyncio.wait_for(asyncio.gather(*adopted, return_exceptions=True), LAST_REPLIES_SECONDS)
-    await asyncio.sleep(ARRIVAL_SECONDS)
-
-
-async def _stop(web: uvicorn.Server, application: Application) -> None:
+async def _stop(web: WebServer, application: Application) -> None:
     application.traffic.cancel()
     await application.traffic.drain(LAST_REPLIES_SECONDS)
     application.endpoints.sessions.close()
     with suppress(TimeoutError):
-        await asyncio.wait_for(web.shutdown(), LAST_REPLIES_SECONDS)
+        await asyncio.wait_for(web.close_connections(), LAST_REPLIES_SECONDS)
+
+
+def _connection_limit(service: Service) -> int:
+    """A stream and an idle connection for each session, and one for each call, if there are files enough."""
+    wanted = 2 * service.settings.max_sessions + service.settings.max_concurrent_calls
+    pooled = sum(engine.settings.db_pool_size for engine in service.engines.values())
+    reserved = SPARE_FILES + FILES_PER_DATABASE_CONNECTION * pooled
+    return max(FEWEST_CONNECTIONS, _allow_open_files(wanted + reserved) - reserved)
+
+
+def _allow_open_files(wanted: int) -> int:
+    """Raises the soft limit, and returns how many of them the process may have."""
+    if sys.platform == "win32":
+        return min(wanted, 512)  # The most sockets that its select() can watch.
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    allowed = wanted if hard == resource.RLIM_INFINITY else min(wanted, hard)
+    if soft != resource.RLIM_INFINITY and soft < allowed:
+        try:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
+        except (OSError, ValueError):  # macOS has a ceiling below its hard limit.
+            return soft
+    return allowed
 
 
 def _bind(settings: HttpSettings) -> socket.socket:
@@ -90,27 +93,6 @@ def _bind(settings: HttpSettings) -> socket.socket:
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     listener.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     return listener
-
-
-def _web_server(application: Application, settings: HttpSettings) -> uvicorn.Server:
-    config = uvicorn.Config(
-        application.asgi,
-        interface="asgi3",
-        http=Protocol,
-        ws="none",
-        lifespan="off",
-        log_config=None,
-        access_log=False,
-        server_header=False,
-        timeout_keep_alive=KEEP_ALIVE_SECONDS,
-        proxy_headers=bool(settings.mcp_trusted_proxies),
-        forwarded_allow_ips=in_both_families(settings.mcp_trusted_proxies),
-    )
-    config.load()
-    config.ssl = _tls(settings)
-    web = uvicorn.Server(config)
-    web.lifespan = config.lifespan_class(config)
-    return web
 
 
 def _tls(settings: HttpSettings) -> ssl.SSLContext | None:
