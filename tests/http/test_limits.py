@@ -9,14 +9,18 @@ from http.client import HTTPSConnection
 
 import psutil
 import pytest
+from mcp import MCPError
 from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
 
+from kingbase_mcp.server.app import MAX_MESSAGE_BYTES
 from kingbase_mcp.settings.http import HttpSettings
+from kingbase_mcp.tools import oversight
 from kingbase_mcp.transport.http import uvicorn_adapter
 from kingbase_mcp.transport.http.perimeter import in_both_families
-from tests.http.web import HELLO, listening, rpc, started
+from kingbase_mcp.transport.messages import MAX_VALUES
+from tests.http.web import HELLO, listening, query, rpc, started
 from tests.support.certificates import issue
-from tests.support.client import COMMAND
+from tests.support.client import COMMAND, eventually, spawn
 
 POST = b"POST /mcp HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
 
@@ -117,3 +121,66 @@ def test_a_proxy_is_known_by_its_mapped_address_too():
 def test_a_password_in_the_url_of_the_keys_is_refused_before_it_reaches_the_log():
     with pytest.raises(ValueError, match="no user or password"):
         HttpSettings(mcp_jwks="https://me:pw@id.example.com/keys", mcp_jwt_issuer="i", mcp_jwt_audience="a")
+
+
+def test_one_callers_previews_push_out_only_their_own(database, people, monkeypatch):
+    def update(client, body, **arguments):
+        return client.ok("kb_execute", sql=f"UPDATE notes SET body = '{body}' WHERE id = 2", **arguments)
+
+    monkeypatch.setattr(oversight, "MOST_APPROVALS", 4)
+    with (
+        listening(database.env, MCP_TOKENS_FILE=people, ACCESS_MODE="full") as web,
+        web.bearing("token-of-ann").client("handshake") as ann,
+        web.bearing("token-of-bob").client("handshake") as bob,
+    ):
+        update(bob, "b")
+        for number in range(8):
+            update(ann, number)
+        assert update(ann, 7, confirmed=True).startswith("Committed")
+        assert update(ann, 0, confirmed=True).startswith("Preview")
+        assert update(bob, "b", confirmed=True).startswith("Committed")
+
+
+@pytest.mark.parametrize("wire", ["handshake", "stateless"])
+def test_stalled_uploads_are_bounded_and_hold_up_no_ordinary_call(sqlite, people, wire):
+    large = query("SELECT 1 AS one -- " + "x" * 100_000)
+    with listening(sqlite, MCP_TOKENS_FILE=people) as web, ExitStack() as uploads:
+        ann, bob, cai = (web.bearing(f"token-of-{name}").opened(wire) for name in ("ann", "bob", "cai"))
+
+        def stall(client):
+            for _ in range(2):
+                stalled = client.having(content_length=str(MAX_MESSAGE_BYTES)).begin("POST", "/mcp", b"{")
+                uploads.enter_context(closing(stalled))
+            eventually(lambda: client.post(large).status == 429)
+
+        stall(ann)
+        assert ann.request("POST", "/mcp", iter([b" " * 100_000])).status == 429
+        assert "1 row" in bob.post(large).text
+        stall(bob)
+        assert cai.post(large).status == 503
+        assert "1 row" in ann.post(query("SELECT 1")).text
+        uploads.close()
+        eventually(lambda: ann.post(large).status == 200)
+
+
+def test_a_stated_length_over_the_limit_is_refused_before_the_body_is_sent(web):
+    assert web.having(content_length=str(MAX_MESSAGE_BYTES + 1)).post(b"").status == 413
+
+
+def with_params(params):
+    return rpc("tools/call", name="kb_query", arguments={"sql": "SELECT length(?)", "params": params})
+
+
+@pytest.mark.parametrize("wire", ["handshake", "stateless"])
+@pytest.mark.parametrize("value", [1, "", [], {"": ""}, "\\"], ids=repr)
+def test_too_many_values_are_refused_unparsed(web, wire, value):
+    response = web.opened(wire).post(message := with_params([value] * MAX_VALUES))
+    assert (response.status, response.json["id"]) == (400, message["id"])
+    assert "200,000 JSON values" in response.problem
+
+
+def test_so_they_are_on_stdio_where_text_with_commas_is_one_value(sqlite):
+    with spawn(sqlite) as client:
+        with pytest.raises(MCPError, match="200,000 JSON values"):
+            client.call("kb_query", sql="SELECT 1", params=[1] * MAX_VALUES)
+        assert client.rows("SELECT length(?)", params=['\\",[{' * MAX_VALUES]) == [[str(5 * MAX_VALUES)]]

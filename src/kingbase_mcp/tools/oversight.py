@@ -39,24 +39,41 @@ class Promise(NamedTuple):
     measured: bool
 
 
+class ApprovalKey(NamedTuple):
+    caller: str
+    digest: bytes
+
+
 class Approvals:
     """Previews that may be confirmed: each once, and for a short time."""
 
     def __init__(self) -> None:
-        self._pending: dict[bytes, tuple[float, Promise]] = {}
+        self._pending: dict[str, dict[bytes, tuple[float, Promise]]] = {}
+        """By caller, oldest first."""
+        self._count = 0
 
-    def put(self, key: bytes, promise: Promise) -> None:
-        self._pending.pop(key, None)
-        self._pending[key] = time.perf_counter(), promise
-        if len(self._pending) > MOST_APPROVALS:
-            del self._pending[next(iter(self._pending))]
+    def put(self, key: ApprovalKey, promise: Promise) -> None:
+        self._remove(key)
+        self._pending.setdefault(key.caller, {})[key.digest] = time.perf_counter(), promise
+        self._count += 1
+        if self._count > MOST_APPROVALS:
+            # Whoever has most loses one, so that a flood of previews pushes out only its sender's.
+            caller = max(self._pending, key=lambda name: len(self._pending[name]))
+            self._remove(ApprovalKey(caller, next(iter(self._pending[caller]))))
 
-    def take(self, key: bytes, asked_at: float) -> Promise | None:
+    def take(self, key: ApprovalKey, asked_at: float) -> Promise | None:
         """A call cannot confirm a preview made after it arrived, which its sender has not seen."""
-        if key not in self._pending or self._pending[key][0] > asked_at:
+        made_at, promise = self._pending.get(key.caller, {}).get(key.digest, (0, None))
+        if made_at > asked_at:
             return None
-        made_at, promise = self._pending.pop(key)
+        self._remove(key)
         return promise if asked_at - made_at <= APPROVAL_SECONDS else None
+
+    def _remove(self, key: ApprovalKey) -> None:
+        if self._pending.get(key.caller, {}).pop(key.digest, None):
+            self._count -= 1
+            if not self._pending[key.caller]:
+                del self._pending[key.caller]
 
 
 class Oversight(NamedTuple):

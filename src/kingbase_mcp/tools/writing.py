@@ -11,7 +11,7 @@ from kingbase_mcp.engines.writing import Basis, Effects, count_of, failing_state
 from kingbase_mcp.errors import DatabaseError, Failure, Refusal, Unavailable
 from kingbase_mcp.render.preview import outcome_text, preview_text, question_text
 from kingbase_mcp.tools.base import Call
-from kingbase_mcp.tools.oversight import APPROVAL_SECONDS, Approvals, Person, Promise
+from kingbase_mcp.tools.oversight import APPROVAL_SECONDS, ApprovalKey, Approvals, Person, Promise
 
 UNCHANGED = "Nothing was changed."
 NOT_RUN = f"Not run: there was no unused preview of this call from the last {APPROVAL_SECONDS // 60} minutes."
@@ -148,8 +148,8 @@ def _ceiling(promise: Promise, limit: int, by_person: bool) -> Ceiling:
     return Ceiling(limit, f"over the limit of {limit} (MAX_AFFECTED_ROWS). Change fewer at a time")
 
 
-def _key(call: Call, checked: Checked, ticket: str = "") -> bytes:
+def _key(call: Call, checked: Checked, ticket: str = "") -> ApprovalKey:
     """What a confirmation has to match."""
     texts = [statement.text for statement in checked.statements]
-    facts = call.caller.name, call.tool, call.database, texts, checked.params, checked.schema, ticket
-    return sha256(ascii(facts).encode()).digest()
+    facts = call.tool, call.database, texts, checked.params, checked.schema, ticket
+    return ApprovalKey(call.caller.name, sha256(ascii(facts).encode()).digest())

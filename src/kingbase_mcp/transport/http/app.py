@@ -14,6 +14,7 @@ from kingbase_mcp.server.app import build_server
 from kingbase_mcp.server.dispatch import Dispatcher
 from kingbase_mcp.server.service import Service
 from kingbase_mcp.transport.http.authentication import METADATA_PATH, Authentication
+from kingbase_mcp.transport.http.bodies import Bodies
 from kingbase_mcp.transport.http.console import Console
 from kingbase_mcp.transport.http.endpoints import SESSION_HEADER, Endpoints
 from kingbase_mcp.transport.http.fairness import share_pools
@@ -26,6 +27,8 @@ from kingbase_mcp.transport.messages import Malformed, encode
 
 PROBES = {"/health", "/ready"}
 MCP_METHODS = ["POST", "GET", "DELETE"]
+
+Handler = Callable[[Request, Send], Awaitable[None]]
 
 
 class Application:
@@ -43,13 +46,14 @@ class Application:
 
         pages = StatusPages(dispatcher, self.endpoints.sessions, self.traffic, self._metrics)
         metadata = [METADATA_PATH + path for path in ("", "/mcp", "/sse") if authentication.provider]
+        bodies = Bodies()
         self._public = {*PROBES, *metadata}
         self._router = Router(
             [
-                _streaming("/mcp", self.endpoints.streamable, MCP_METHODS),
-                _streaming("/mcp/", self.endpoints.streamable, MCP_METHODS),
-                _streaming("/sse", self.endpoints.sse, ["GET"]),
-                _streaming("/messages", self.endpoints.sse_message, ["POST"]),
+                _streaming("/mcp", self.endpoints.streamable, MCP_METHODS, bodies),
+                _streaming("/mcp/", self.endpoints.streamable, MCP_METHODS, bodies),
+                _streaming("/sse", self.endpoints.sse, ["GET"], bodies),
+                _streaming("/messages", self.endpoints.sse_message, ["POST"], bodies),
                 Route("/", console.page),
                 Route("/clients", console.clients),
                 Route("/health", pages.health),
@@ -107,13 +111,15 @@ class Application:
 class _Streaming:
     """An endpoint that writes its own response."""
 
-    handle: Callable[[Request, Send], Awaitable[None]]
+    handle: Handler
+    bodies: Bodies
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self.handle(Request(scope, receive), send)
+        async with self.bodies.read(Request(scope, receive)) as request:
+            await self.handle(request, send)
 
 
-def _streaming(path: str, handle: Callable[[Request, Send], Awaitable[None]], methods: list[str]) -> Route:
-    route = Route(path, _Streaming(handle))
+def _streaming(path: str, handle: Handler, methods: list[str], bodies: Bodies) -> Route:
+    route = Route(path, _Streaming(handle, bodies))
     route.methods = set(methods)  # Without the HEAD that Starlette adds, whose stream would never end.
     return route

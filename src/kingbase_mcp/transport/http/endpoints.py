@@ -136,12 +136,7 @@ async def _read_message(request: Request) -> types.JSONRPCMessage:
     # No web page can send this type without asking first.
     if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
         raise Rejection(415, "Send the header Content-Type: application/json.")
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > MAX_MESSAGE_BYTES:
-            raise Rejection(413, f"The message is over the limit of {MAX_MESSAGE_BYTES} bytes.")
-    message = decode(bytes(body))
+    message = decode(body := await request.body())
     if len(body) > MAX_INITIALIZE_BYTES and getattr(message, "method", None) == "initialize":
         raise Rejection(413, f"initialize is over the limit of {MAX_INITIALIZE_BYTES} bytes.")
     return message

@@ -28,7 +28,7 @@ class Traffic:
 
     @contextmanager
     def admit(self, request: Request, session_id: str | None = None) -> Iterator[None]:
-        party = request.scope["party"] = _party_of(request, session_id)
+        party = request.scope["party"] = party_of(request, session_id)
         if self.stopping:
             raise Rejection(503, "The server is shutting down.", RETRY_SOON)
         if self._by_party[party] >= self._most_each:
@@ -76,7 +76,7 @@ class Traffic:
             handler.cancel()
 
 
-def _party_of(request: Request, session_id: str | None) -> str:
+def party_of(request: Request, session_id: str | None = None) -> str:
     """A person. Those who share a name are told apart by their session, or else by their address."""
     name: str = request.scope["caller"].name
     if name not in SHARED_NAMES:
