@@ -1,13 +1,10 @@
 """Long calls, overload and shutdown, as the database sees them."""
 
-import asyncio
 import signal
 import sys
 from contextlib import ExitStack, closing
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from kingbase_mcp.transport.http import fairness, outbox, uvicorn_adapter
 from tests.http.web import HELLO, WIRES, finish, listening, query, read, rpc, started
@@ -102,7 +99,6 @@ def test_one_caller_cannot_take_every_connection_or_every_call(database, people,
 
 
 def test_the_wait_for_a_connection_has_an_end(database, sleepers, monkeypatch):
-    monkeypatch.setattr(fairness, "TRIAL_SECONDS", 0.02)
     monkeypatch.setattr(fairness, "WAIT_SECONDS", 0.05)
     with listening(database.env | SLEEPY, DB_POOL_SIZE=2) as web:
         greedy, other = web.opened(), web.opened()
@@ -113,22 +109,19 @@ def test_the_wait_for_a_connection_has_an_end(database, sleepers, monkeypatch):
 
 
 @pytest.mark.parametrize("wire", ERAS)
-def test_a_long_line_that_does_not_move_is_turned_away(database, people, sleepers, monkeypatch, wire):
-    monkeypatch.setattr(fairness, "TRIAL_SECONDS", 0.05)
-    monkeypatch.setattr(fairness, "SHORT_LINE", 2)
+def test_a_flood_delays_neither_another_caller_nor_a_diagnosis(database, people, sleepers, wire):
     with (
         listening(database.env | SLEEPY, DB_POOL_SIZE=2, MCP_TOKENS_FILE=people) as web,
         ExitStack() as calls,
     ):
         ann, bob = (web.bearing(f"token-of-{name}").opened(wire) for name in ("ann", "bob"))
-        for _ in range(3):
+        for _ in range(20):
             calls.enter_context(closing(ann.begin("POST", "/mcp", query(LONG))))
-        eventually(lambda: sleepers() and ann.metric("calls_in_flight") == 3)
-        for refused in ann.post(query("SELECT 1")), ann.post(query("SELECT 2")):
-            assert (refused.status, refused.headers["retry-after"]) == (429, "1")
-            assert "DB_POOL_SIZE" in refused.problem
-        assert ann.metric('http_rejections_total{status="429"}') == 2
+        eventually(lambda: sleepers() and ann.metric("calls_in_flight") == 20)
         assert "1 row" in bob.post(query("SELECT 1")).text
+        diagnosis = ann.post(rpc("tools/call", name="kb_diagnose", arguments={"check": "activity"}))
+        assert not diagnosis.json["result"]["isError"]
+        assert sleepers() == 1
     eventually(lambda: not sleepers())
 
 
@@ -149,40 +142,6 @@ def test_the_time_limit_on_a_request_spares_a_long_call_and_an_idle_connection(w
         read(idle)
         assert "1 row" in client.post(query("SELECT pg_sleep(0.4)")).text
         assert read(client.begin("GET", "/health", connection=idle)).status == 200
-
-
-@given(st.integers(1, 4), st.lists(st.sampled_from("abc") | st.integers(0, 50), max_size=60))
-def test_places_are_never_overbooked_nor_idle_while_somebody_could_use_one(size, events):
-    async def play():
-        places, asked = fairness.Places(size), []
-        for event in events:
-            if isinstance(event, str):
-                asked.append((event, places.ask(event)))
-            elif asked:
-                places.leave(*asked.pop(event % len(asked)))
-            holders = [party for party, place in asked if place.done()]
-            assert len(holders) <= size
-            for party, place in asked:
-                assert holders.count(party) <= max(1, size - 1)
-                assert place.done() or len(holders) == size or holders.count(party) == size - 1
-
-    asyncio.run(play())
-
-
-@pytest.mark.parametrize(
-    ("size", "arrivals", "served"),
-    [(1, "aaab", "abaa"), (3, "aabaabc", "aabcaba"), (2, "aaaabcdef", "abcadeafa")],
-)
-def test_neither_a_flood_nor_a_crowd_behind_one_address_starves_anybody(size, arrivals, served):
-    async def play():
-        places = fairness.Places(size)
-        waiting, order = [(party, places.ask(party)) for party in arrivals], []
-        for turn in range(len(arrivals)):
-            order += [each for each in waiting if each[1].done() and each not in order]
-            places.leave(*order[turn])
-        return "".join(party for party, _ in order)
-
-    assert asyncio.run(play()) == served
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs signals")

@@ -3,12 +3,11 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from starlette.datastructures import Headers
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
 from starlette.routing import Route, Router
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from kingbase_mcp.server.app import build_server
 from kingbase_mcp.server.dispatch import Dispatcher
@@ -20,7 +19,7 @@ from kingbase_mcp.transport.http.endpoints import SESSION_HEADER, Endpoints
 from kingbase_mcp.transport.http.fairness import share_pools
 from kingbase_mcp.transport.http.metrics import Metrics
 from kingbase_mcp.transport.http.perimeter import Perimeter
-from kingbase_mcp.transport.http.rejection import RETRY_SOON, Rejection
+from kingbase_mcp.transport.http.rejection import Rejection
 from kingbase_mcp.transport.http.status import StatusPages
 from kingbase_mcp.transport.http.traffic import Traffic
 from kingbase_mcp.transport.messages import Malformed, encode
@@ -76,17 +75,9 @@ class Application:
             )
 
     async def _handle(self, scope: Scope, receive: Receive, send: Send) -> None:
-        def send_or_turn_away(message: Message) -> Awaitable[None]:
-            """Overload that shows only once a call is under way gets its status here."""
-            if "turned_away" in scope and "status" in message:
-                self._metrics.rejections[429] += 1
-                headers = [*message["headers"], *Headers(RETRY_SOON).raw]
-                message = {**message, "status": 429, "headers": headers}
-            return send(message)
-
         try:
             await self._check(Request(scope))
-            await self._router(scope, receive, send_or_turn_away)
+            await self._router(scope, receive, send)
         except Rejection as rejection:
             self._metrics.rejections[rejection.status] += 1
             at_console = rejection.status == 401 and scope["path"] == "/"

@@ -12,7 +12,7 @@ from mcp.server.context import CallNext, HandlerResult
 from starlette.requests import Request
 
 from kingbase_mcp.server.context import Context
-from kingbase_mcp.transport.http.fairness import current_request
+from kingbase_mcp.transport.http.fairness import current_party
 from kingbase_mcp.transport.http.rejection import RETRY_SOON, Rejection
 from kingbase_mcp.transport.http.tokens import SHARED_NAMES
 
@@ -50,15 +50,11 @@ class Traffic:
 
     async def supervise(self, ctx: Context, call_next: CallNext) -> HandlerResult:
         """Middleware for the SDK's server, so that a call that is stopped is answered on any transport."""
-        scope = ctx.request.scope if ctx.request else {}
-        current_request.set(scope)
+        current_party.set(ctx.request.scope.get("party", "") if ctx.request else "")
         with anyio.CancelScope() as handler:
             self._handlers.add(handler)
             try:
-                result = await call_next(ctx)
-                if "turned_away" in scope:
-                    raise MCPError(types.INVALID_REQUEST, scope["turned_away"])
-                return result
+                return await call_next(ctx)
             finally:
                 self._handlers.discard(handler)
         raise MCPError(types.CONNECTION_CLOSED, "The server is shutting down, and stopped this call.")
