@@ -3,11 +3,9 @@
 import asyncio
 import json
 import logging
-from http.client import HTTPException
 from pathlib import Path
 from time import monotonic
 from typing import Any
-from urllib.request import urlopen
 
 import jwt
 
@@ -31,9 +29,13 @@ class IdentityProvider:
     def __init__(self, settings: HttpSettings) -> None:
         self._settings = settings
         self._source = str(settings.mcp_jwks)
-        self._is_url = self._source.startswith(("https://", "http://"))
+        is_url = self._source.startswith(("https://", "http://"))
+        # Its own cache would refuse everybody while the provider is down, and ask again on every request.
+        self._client = (
+            jwt.PyJWKClient(self._source, cache_jwk_set=False, timeout=FETCH_SECONDS) if is_url else None
+        )
         # A wrong file stops the start. A provider that is down must not.
-        self._keys = [] if self._is_url else self._load_keys()
+        self._keys = [] if is_url else self._load_keys()
         self._tried = float("-inf")
         self._refreshing = asyncio.Lock()
 
@@ -92,13 +94,12 @@ class IdentityProvider:
 
     def _load_keys(self) -> list[jwt.PyJWK]:
         try:
-            if self._is_url:
-                with urlopen(self._source, timeout=FETCH_SECONDS) as response:
-                    document = json.load(response)
+            if self._client:
+                found = self._client.get_jwk_set().keys
             else:
                 document = json.loads(read_text(Path(self._source)))
-            found = jwt.PyJWKSet.from_dict(document if isinstance(document, dict) else {}).keys
-        except (SettingsError, OSError, HTTPException) as error:
+                found = jwt.PyJWKSet.from_dict(document if isinstance(document, dict) else {}).keys
+        except (SettingsError, OSError, jwt.PyJWKClientConnectionError) as error:
             raise SettingsError(f"MCP_JWKS: {error}") from None
         except (ValueError, jwt.PyJWTError):
             found = []
