@@ -73,6 +73,16 @@ def test_writes_go_to_the_primary_before_and_after_a_promotion(primary):
             assert client.rows(WHERE) == [["t", "0"]]
             assert "id" in client.ok("kb_table_stats", table="t") + client.ok("kb_search", query="t")
             assert "is a standby" in insert(client).text
+        for servers, target, expected in [
+            ((second, first), "read-write", "f"),
+            ((first, second), "standby", "t"),
+            ((first, second), "prefer-standby", "t"),
+            ((first,), "prefer-standby", "f"),
+        ]:
+            with serve(listing(*servers) | {"DB_TARGET_SESSION_ATTRS": target}) as client:
+                assert client.rows(WHERE) == [[expected, "0"]]
+        with serve(listing(second) | {"DB_TARGET_SESSION_ATTRS": "primary"}) as client:
+            assert "asks for a primary" in client.error("kb_query", sql=WHERE)
         with serve(listing(second, first)) as client:
             assert client.rows(WHERE) == [["t", "0"]]
             assert not insert(client).failed

@@ -93,6 +93,13 @@ def test_the_ca_is_found_in_libpqs_place(env, cluster, home):
     assert status(env | {"DB_SSLMODE": "verify-full"})["TLS"].startswith("TLSv1.")
 
 
+def test_require_verifies_once_libpqs_file_exists(env, cluster, home):
+    (home / ".postgresql").mkdir()
+    (home / ".postgresql/root.crt").write_bytes((cluster.data / "wrong.crt").read_bytes())
+    with serve(env | {"DB_SSLMODE": "require"}) as client:
+        assert "not trusted" in client.error("kb_query", sql="SELECT 1")
+
+
 def test_scram_is_bound_to_the_session(env, server):
     if server.version < 11:
         pytest.skip("channel binding came with PostgreSQL 11")

@@ -48,3 +48,11 @@ async def sqlite(tmp_path):
     yield make
     for database in made:
         await database.engine.close()
+
+
+@pytest.fixture
+def file(tmp_path):
+    """A database for a test that is not async."""
+    database = Sqlite(tmp_path / "test.db")
+    database.write("CREATE TABLE t (a); INSERT INTO t VALUES (1)")
+    return database

@@ -5,12 +5,15 @@ import os
 import shutil
 import sqlite3
 from contextlib import closing
+from pathlib import PureWindowsPath
 
 import pytest
 
 from kingbase_mcp.engines.result import Budget
 from kingbase_mcp.engines.sqlite import pool
+from kingbase_mcp.engines.sqlite.connection import file_uri
 from kingbase_mcp.errors import DatabaseError, Overloaded, Unavailable
+from tests.support.client import serve
 
 pytestmark = pytest.mark.anyio
 
@@ -122,3 +125,47 @@ async def test_a_full_pool_says_so_and_closing_stops_what_runs(sqlite, monkeypat
     await database.engine.close()
     with pytest.raises(Unavailable, match="shutting down"):
         await slow
+
+
+@pytest.fixture
+def cut_off(file, tmp_path):
+    """The files as a writer leaves them that is killed after it has spilled changes."""
+    with closing(sqlite3.connect(file.path)) as writer:
+        writer.execute("PRAGMA cache_size = 1")
+        writer.execute(f"INSERT INTO t {ENDLESS} SELECT i FROM n LIMIT 20000")
+        for suffix in "", "-journal":
+            shutil.copyfile(f"{file.path}{suffix}", tmp_path / f"cut.db{suffix}")
+    return f"sqlite:///{tmp_path}/cut.db"
+
+
+def test_a_hot_journal_is_rolled_back_only_where_writing_is_allowed(cut_off):
+    for option, mode, said in [
+        ("", "readonly", "Do not delete its -journal"),
+        ("?mode=ro", "full", "Do not delete its -journal"),
+        ("?immutable=1", "full", "immutable=1 would misread"),
+    ]:
+        with serve({"DB_URL": cut_off + option, "ACCESS_MODE": mode}) as client:
+            assert said in client.error("kb_query", sql="SELECT count(*) FROM t")
+    with serve({"DB_URL": cut_off, "ACCESS_MODE": "readwrite"}) as client:
+        assert client.rows("SELECT count(*) FROM t") == [["1"]]
+
+
+@pytest.mark.parametrize("option", ["mode=ro", "immutable=1", "uri=true&mode=ro&cache=shared"])
+def test_a_url_can_open_the_file_for_reading_only(file, option):
+    with serve({"DB_URL": f"{file.url}?{option}", "ACCESS_MODE": "full"}) as client:
+        assert "for reading only" in client.error("kb_execute", sql="DELETE FROM t")
+        assert client.rows("SELECT a FROM t") == [["1"]]
+
+
+def test_a_lasting_lock_suggests_immutable_which_reads_past_it(file):
+    with closing(sqlite3.connect(file.path)) as holder:
+        holder.execute("BEGIN EXCLUSIVE")
+        with serve({"DB_URL": file.url, "LOCK_TIMEOUT_MS": "1"}) as client:
+            assert "immutable=1" in client.error("kb_query", sql="SELECT a FROM t")
+        with serve({"DB_URL": f"{file.url}?immutable=1"}) as client:
+            assert client.rows("SELECT a FROM t") == [["1"]]
+
+
+def test_a_unc_path_gives_a_uri_without_a_host():
+    assert file_uri(PureWindowsPath(r"\\server\share\a b.db")) == "file:////server/share/a%20b.db"
+    assert file_uri(PureWindowsPath(r"C:\a.db")) == "file:///C:/a.db"

@@ -122,3 +122,18 @@ async def test_errors_are_sqlites_own(sqlite, sql, sqlstate, message):
     with pytest.raises(DatabaseError) as raised:
         await sqlite().rows(sql)
     assert (raised.value.sqlstate, raised.value.message) == (sqlstate, message)
+
+
+@pytest.mark.parametrize(
+    "marked",
+    [
+        "SELECT (SELECT a FROM t), ^FROM t WHERE a IN (SELECT a FROM t)",
+        "SELECT 'é,', a,^, b, c FROM t",
+        "SELECT a FROM t WHERE a = ^# 1",
+        "SELECT a FROM t WHERE^",
+    ],
+)
+async def test_a_syntax_error_has_its_place(sqlite, marked):
+    with pytest.raises(DatabaseError) as raised:
+        await sqlite().rows(marked.replace("^", ""))
+    assert raised.value.position == marked.index("^")

@@ -102,7 +102,7 @@ async def test_stream_gives_every_row(sqlite, count):
         ("SELECT count(*) FROM s GROUP BY day HAVING count(*) IN (?, ?)", ["1", "3"], "3"),
         ("SELECT n FROM s WHERE n * 2 BETWEEN ? AND ?", ["3.50", "4.5"], "2"),
         ("SELECT n FROM s WHERE n + 1 = ?2 AND code = ?1", ["007", "2"], "1"),
-        ("SELECT count(*) FROM s WHERE json_extract('[5]', '$[0]') = ?", ["5"], "3"),
+        ("SELECT count(*) FROM s WHERE json_extract('[5]', '$[0]') = ?", [5], "3"),
         ("SELECT count(*) FROM s WHERE strftime('%Y', day) = ?", ["2024"], "3"),
         ("SELECT count(*) FROM s WHERE ? = substr(day, 1, 4)", ["2024"], "3"),
         ("SELECT count(*) FROM s WHERE substr(day, 1, 4) NOT BETWEEN ? AND ?", ["2020", "2025"], "0"),

@@ -13,6 +13,7 @@ from kingbase_mcp.engines.base import Engine
 from kingbase_mcp.engines.checked import Checked, Param
 from kingbase_mcp.engines.postgres.request import param_text
 from kingbase_mcp.engines.result import Budget, Result
+from kingbase_mcp.engines.sqlite.declared_text import DeclaredText
 from kingbase_mcp.errors import DatabaseError, Failure, Refusal
 from kingbase_mcp.render.cells import to_json
 from kingbase_mcp.sql.keywords import words
@@ -150,4 +151,6 @@ def _bound(value: Any, on_sqlite: bool) -> Param:
         raise TypeError("bind bytes as hexadecimal text, and decode them in the SQL")
     if isinstance(value, Decimal) and on_sqlite:
         return int(value) if value.adjusted() < 19 and value == int(value) else float(value)
-    return value if value is None or isinstance(value, str | int | float) else str(value)
+    if value is None or isinstance(value, int | float):
+        return value
+    return DeclaredText(value) if on_sqlite else str(value)

@@ -5,10 +5,10 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import AfterValidator, Field, SecretStr, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 
 from kingbase_mcp.settings.fields import AnyCase, CommaSeparated, Group, Names
-from kingbase_mcp.settings.url import parse_url
+from kingbase_mcp.settings.url import parse_url, split_sqlite_url
 
 SYSTEM_ROOTS = Path("system")
 _WITH_PORT = re.compile(r"(?:\[(.+)\]|([^:/]+))(?::([0-9]{1,5}))?")
@@ -39,9 +39,29 @@ def _readable_roots(path: Path) -> Path:
     return path if path == SYSTEM_ROOTS else _readable(path)
 
 
+def _also(**spellings: str) -> BeforeValidator:
+    """Takes other drivers' words for a value, in any case."""
+    return BeforeValidator(
+        lambda value: spellings.get(str(value).lower().replace("-", ""), str(value).lower())
+    )
+
+
 Port = Annotated[int, Field(ge=1, le=65535)]
 File = Annotated[Path, AfterValidator(_readable)]
 SslMode = Literal["disable", "allow", "prefer", "require", "verify-ca", "verify-full"]
+Target = Annotated[
+    Literal["any", "primary", "standby", "prefer-primary", "prefer-standby"],
+    _also(
+        readwrite="primary",
+        master="primary",
+        readonly="standby",
+        secondary="standby",
+        slave="standby",
+        preferprimary="prefer-primary",
+        prefersecondary="prefer-standby",
+        preferslave="prefer-standby",
+    ),
+]
 
 
 class ConnectionSettings(Group):
@@ -68,10 +88,15 @@ class ConnectionSettings(Group):
     )
     db_name: str = Field("kingbase", description="Database.")
     db_schema: str | None = Field(
-        None, description="Where unqualified names are looked up first. By default, the server's search path."
+        None,
+        description="Schemas, comma-separated, where unqualified names are looked up before the search path.",
     )
     db_options: str | None = Field(None, description="Options for each session, such as `-c timezone=UTC`.")
-    db_sslmode: Annotated[SslMode, AnyCase] = Field(
+    db_target_session_attrs: Target = Field(
+        "any",
+        description="Which host will do: `any`, `primary`, `standby`, `prefer-primary`, `prefer-standby`.",
+    )
+    db_sslmode: Annotated[SslMode, _also(noverify="require")] = Field(
         "prefer", description="`disable`, `allow`, `prefer`, `require`, `verify-ca` or `verify-full`."
     )
     db_sslrootcert: Annotated[Path, AfterValidator(_readable_roots)] | None = Field(
@@ -130,12 +155,22 @@ class ConnectionSettings(Group):
         """What the server's certificate is checked against, if it is checked."""
         if not self.needs_tls:
             return None
-        if self.db_sslrootcert or self.db_sslmode == "require":
+        if self.db_sslrootcert:
             return self.db_sslrootcert
-        usual = os.path.expanduser("~/.postgresql/root.crt")  # noqa: PTH111 (Path's raises with no home)
-        return Path(usual) if os.access(usual, os.R_OK) else SYSTEM_ROOTS
+        folder = "~/AppData/Roaming/postgresql" if os.name == "nt" else "~/.postgresql"
+        usual = os.path.expanduser(f"{folder}/root.crt")  # noqa: PTH111 (Path's raises with no home)
+        if os.access(usual, os.R_OK):
+            return Path(usual)
+        return None if self.db_sslmode == "require" else SYSTEM_ROOTS
 
     @property
     def sqlite_path(self) -> Path | None:
         is_sqlite = self.db_url and self.db_url.get_secret_value().strip().lower().startswith("sqlite:")
         return Path(self.db_name) if is_sqlite else None
+
+    @property
+    def sqlite_opening(self) -> str:
+        """`rw`, `ro` or `immutable`, as the URL asks."""
+        return (
+            split_sqlite_url(self.db_url.get_secret_value())[1] if self.db_url and self.sqlite_path else "rw"
+        )

@@ -1,33 +1,24 @@
-"""DB_URL as separate settings. No message repeats any part of it, since it may hold a password."""
+"""DB_URL as separate settings. No message repeats a value from it, since it may hold a password."""
 
 import re
 from urllib.parse import unquote
 
+from kingbase_mcp.settings.url_options import HONOURED, server_options, sqlite_opening
+
 DEFAULT_PORTS = {"postgresql": 5432, "postgres": 5432, "kingbase": 54321, "kingbase8": 54321}
-OPTIONS = {
-    **{name: f"db_{name}" for name in ("host", "port", "user", "password", "passfile", "options", "schema")},
-    **{f"ssl{name}": f"db_ssl{name}" for name in ("mode", "rootcert", "cert", "key", "password")},
-    "channel_binding": "db_channel_binding",
-    "currentschema": "db_schema",
-    "dbname": "db_name",
-    "search_path": "db_schema",
-}
-"""Any other is meant for some other driver, and is dropped: the server would refuse it."""
 FORM = "DB_URL: write kingbase://user:password@host:port/database"
 ENCODE = "DB_URL: write @ / ? & in a password as %40 %2F %3F %26, or put it in DB_PASSWORD"
 
 _SCHEME = re.compile(rf"(?:jdbc:)?({'|'.join(DEFAULT_PORTS)})(?:\+\w+)?://", re.IGNORECASE)
-_KNOWN_OPTION = re.compile(rf"[?&](?:{'|'.join(OPTIONS)}|application_?name)=", re.IGNORECASE)
+_KNOWN_OPTION = re.compile(rf"[?&](?:{'|'.join(HONOURED)}|application_?name)=", re.IGNORECASE)
 _ADDRESS = re.compile(r"(?:\[([\w:.%]+)\]|([\w.%-]*))(?::([0-9]{1,5}))?")
-_SECURITY_OPTION = re.compile(r"ssl_?(?:mod|ca|crl|root|cert|key).*|require_?(?:auth|ssl)")
+_SQLITE = re.compile(r"sqlite:///(.+?)(?:\?(\w+=.*))?", re.IGNORECASE | re.DOTALL)
 
 
 def parse_url(url: str) -> dict[str, str]:
     url = url.strip()
     if url.lower().startswith("sqlite:"):
-        if not url[7:].startswith("///") or not url[10:]:
-            raise ValueError("DB_URL: write sqlite:///relative.db or sqlite:////absolute.db")
-        return {"db_name": unquote(url[10:])}
+        return {"db_name": split_sqlite_url(url)[0]}
     if not (scheme := _SCHEME.match(url)):
         raise ValueError(f"{FORM}, or the same with postgresql://, or sqlite:///file.db")
     account, rest = _split_account(url[scheme.end() :])
@@ -45,7 +36,7 @@ def parse_url(url: str) -> dict[str, str]:
         "db_password": password,
         "db_name": name,
     }
-    return {key: _decode(value) for key, value in (found | _options(query)).items() if value}
+    return {key: _decode(value) for key, value in (found | server_options(_pairs(query))).items() if value}
 
 
 def _split_account(text: str) -> tuple[str, str]:
@@ -59,23 +50,21 @@ def _split_account(text: str) -> tuple[str, str]:
     return account, rest
 
 
-def _options(query: str) -> dict[str, str]:
+def split_sqlite_url(url: str) -> tuple[str, str]:
+    """The path, and how the file is opened. A ? that starts no option is part of the path."""
+    if not (match := _SQLITE.fullmatch(url.strip())):
+        raise ValueError("DB_URL: write sqlite:///relative.db or sqlite:////absolute.db")
+    pairs = _pairs(match[2] or "")
+    # SQLAlchemy's way to pass options on.
+    path = match[1].removeprefix("file:") if "uri" in dict(pairs) else match[1]
+    return unquote(path), sqlite_opening(pairs)
+
+
+def _pairs(query: str) -> list[tuple[str, str]]:
     pairs = [pair.partition("=") for pair in query.split("&") if pair]
-    if not all(equals for _, equals, _ in pairs):
+    if not all(equals or name == "ssl" for name, equals, _ in pairs):
         raise ValueError(ENCODE)
-    given = {key.lower(): value for key, _, value in pairs}
-    if any(_SECURITY_OPTION.fullmatch(key) for key in given.keys() - OPTIONS.keys()):
-        raise ValueError(
-            "DB_URL: it has a security option that is not supported; "
-            "there are sslmode, sslrootcert, sslcert, sslkey, sslpassword and channel_binding"
-        )
-    if given.get("ssl", "").lower() in ("true", "1"):
-        is_lax = given.get("sslfactory", "").endswith("NonValidatingFactory")
-        given.setdefault("sslmode", "require" if is_lax else "verify-full")
-    found = {OPTIONS[key]: value for key, value in given.items() if key in OPTIONS}
-    if "db_schema" in found:  # JDBC takes a list.
-        found["db_schema"] = re.split(",|%2[cC]", found["db_schema"])[0]
-    return found
+    return [(name, value) for name, _, value in pairs]
 
 
 def _decode(text: str) -> str:

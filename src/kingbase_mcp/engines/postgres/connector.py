@@ -27,6 +27,10 @@ PROBE_SECONDS = 2
 Opening = Future[tuple[Login, Findings]]
 
 
+class WrongRole(Unavailable):
+    """A primary where a standby is wanted, or the reverse."""
+
+
 class Connector:
     def __init__(self, settings: ConnectionSettings) -> None:
         self.dialect: Dialect | None = None
@@ -35,6 +39,7 @@ class Connector:
         """How that one was made, for a person to read."""
         self._settings = settings
         self._addresses = settings.addresses
+        self._target: str = settings.db_target_session_attrs
         self._seconds = max(CONNECT_SECONDS / len(self._addresses), HOST_SECONDS)
         self._early: list[Opening] = []
         self._early_until = 0.0
@@ -103,10 +108,14 @@ class Connector:
         patient_until = time.monotonic() + RESTART_SECONDS
         while True:
             problems, states = [], set()
-            for address in self._addresses:
+            attempts = [(address, self._target) for address in self._addresses]
+            for address, target in attempts:
                 try:
-                    return self._open(address, write)
+                    return self._open(address, write, target)
                 except Unavailable as failure:
+                    if isinstance(failure, WrongRole) and target.startswith("prefer-"):
+                        attempts.append((address, "any"))
+                        continue
                     problems.append(f"Cannot {'write' if write else 'connect'} to {address}: {failure}")
                     states.add(failure.sqlstate if isinstance(failure, LoginRefused) else "")
                 if WRONG_PASSWORD in states:  # Repeating it can lock the account.
@@ -115,13 +124,16 @@ class Connector:
                 raise Unavailable("\n".join(problems))
             time.sleep(0.1)
 
-    def _open(self, address: Address, write: bool) -> tuple[Login, Findings]:
+    def _open(self, address: Address, write: bool, target: str) -> tuple[Login, Findings]:
         with ExitStack() as on_failure:
             login = on_failure.enter_context(log_in(self._settings, address, self._seconds))
             self._has_logged_in = True
             findings = probe(login, self.dialect)
             if write and findings.standby:
                 raise Unavailable("it is a standby, which is read-only. DB_HOST should list the primary too.")
+            role = "standby" if findings.standby else "primary"
+            if target != "any" and not target.endswith(role) and not (write and target == "prefer-standby"):
+                raise WrongRole(f"it is a {role}, and DB_TARGET_SESSION_ATTRS asks for a {target}.")
             on_failure.pop_all()
         # The host that answered is asked first from now on, so that a dead one costs its timeout once.
         self._addresses = [address, *(other for other in self._addresses if other != address)]

@@ -14,6 +14,7 @@ from kingbase_mcp.engines.sqlite.inventory import glance, inventory
 from kingbase_mcp.engines.sqlite.pool import Pool
 from kingbase_mcp.engines.sqlite.relations import SCHEMA, listed, named
 from kingbase_mcp.engines.sqlite.statistics import statistics
+from kingbase_mcp.engines.sqlite.unreadable import unless_unreadable
 from kingbase_mcp.errors import Failure
 
 
@@ -41,8 +42,11 @@ class SqliteCatalog(Catalog):
             result = Result(("name", "type", "~rows", "comment"), more=len(relations) > offset + budget.rows)
             estimator = Estimator(connection)
             for relation in relations[offset : offset + budget.rows]:
-                rows = estimator.rows(relation)
+                rows, notes = None, list[str]()
+                with unless_unreadable(notes):
+                    rows = estimator.rows(relation)
                 comment = comments_in(relation.sql).get(TABLE) if relation.kind == "table" else None
+                comment = "; ".join(filter(None, [comment, *notes])) or None
                 result.add(
                     [(relation.name, relation.kind, None if rows is None else str(rows), comment)], budget
                 )

@@ -1,8 +1,9 @@
 """Opening a database file, which is never created."""
 
 import sqlite3
+from contextlib import closing, suppress
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePath
 from stat import S_ISREG
 from typing import Literal
 
@@ -12,6 +13,9 @@ from kingbase_mcp.errors import Unavailable
 MAX_VALUE_BYTES = 256 * 2**20
 BUSY_SECONDS = 0.05
 """SQLite's wait for a lock cannot be interrupted, so it is short, and repeated by the caller."""
+
+PROBE_COLLATION = "kb_probe"
+"""It marks comparisons in statements that are compiled and never run."""
 
 Stamp = tuple[int, ...]
 
@@ -32,26 +36,54 @@ def stamp(path: Path) -> Stamp:
     return found.st_dev, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
 
 
+def file_uri(path: PurePath) -> str:
+    """SQLite refuses a URI with a host, so the server of a UNC path goes in the URI's path."""
+    uri = path.as_uri()
+    return uri if uri.startswith("file:///") else uri.replace("file://", "file:////", 1)
+
+
 def connect(path: Path, mode: Literal["ro", "rw"], immutable: bool = False) -> sqlite3.Connection:
     """In autocommit mode. `path` is absolute."""
     connection = sqlite3.connect(
-        f"{path.as_uri()}?mode={mode}&immutable={immutable:d}",
+        f"{file_uri(path)}?mode={mode}&immutable={immutable:d}",
         uri=True,
         timeout=BUSY_SECONDS,
         isolation_level=None,
     )
     connection.text_factory = partial(str, encoding="utf-8", errors="backslashreplace")
     connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_VALUE_BYTES)
+    connection.create_collation(PROBE_COLLATION, lambda _left, _right: 0)
     return connection
+
+
+def roll_back_journal(path: Path) -> None:
+    """The first read of a connection that may write undoes what a killed writer left half done."""
+    with closing(connect(path, "rw")) as connection:
+        connection.execute("PRAGMA schema_version").close()
+
+
+def _pending_log(path: Path) -> Path | None:
+    """A journal that is kept after its commit has its header zeroed."""
+    for suffix in ("-wal", "-journal"):
+        log = Path(f"{path.resolve()}{suffix}")
+        with suppress(FileNotFoundError), log.open("rb") as file:
+            if any(file.read(4)):
+                return log
+    return None
 
 
 class Reader:
     """A connection that can only read, to one state of the file."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, immutable: bool = False) -> None:
         self._path = path
         self._stamp = stamp(path)
-        self.unlocked = False
+        if immutable and (log := _pending_log(path)):
+            raise Unavailable(
+                f"{log} holds changes that immutable=1 would misread. Take that out of DB_URL, "
+                "or point DB_URL at a copy of both files."
+            )
+        self.unlocked = immutable
         """It takes no locks, so what it read is right only if it `is_current` afterwards."""
         try:
             self._open()
@@ -68,11 +100,21 @@ class Reader:
         self.connection = connect(self._path, "ro", immutable=self.unlocked)
         try:
             self.connection.execute("PRAGMA query_only = ON")
+            self._load_schema()
             self.wal: bool = self.connection.execute("PRAGMA journal_mode").fetchall() == [("wal",)]
             self.connection.set_authorizer(authorize)
         except BaseException:
             self.connection.close()
             raise
+
+    def _load_schema(self) -> None:
+        try:
+            self.connection.execute("SELECT 1 FROM sqlite_master LIMIT 0").close()
+        except sqlite3.DatabaseError as error:
+            if not str(error).startswith("malformed database schema"):
+                raise
+            # SQLite then skips a definition that it cannot parse. The file is still open for reading only.
+            self.connection.execute("PRAGMA writable_schema = ON")
 
     def is_current(self) -> bool:
         return stamp(self._path) == self._stamp

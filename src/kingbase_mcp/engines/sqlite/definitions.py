@@ -10,6 +10,7 @@ from kingbase_mcp.engines.sqlite import relations
 from kingbase_mcp.engines.sqlite.estimates import COUNTED_ROWS, Estimator
 from kingbase_mcp.engines.sqlite.phrases import Part
 from kingbase_mcp.engines.sqlite.relations import Relation
+from kingbase_mcp.engines.sqlite.unreadable import unless_unreadable
 from kingbase_mcp.engines.writing import ALONE, count_of
 from kingbase_mcp.errors import Refusal
 from kingbase_mcp.sql.lexer import tokenize
@@ -91,7 +92,11 @@ def _name(clause: Clause) -> str:
 
 def _size(connection: sqlite3.Connection, name: str, form: str = " ({})") -> str:
     table = next((each for each in relations.listed(connection) if each.name.lower() == name.lower()), None)
-    return form.format(_rows(connection, table)) if table and table.kind != "view" else ""
+    if not table or table.kind == "view":
+        return ""
+    with unless_unreadable():
+        return form.format(_rows(connection, table))
+    return form.format("rows, which cannot be counted")
 
 
 def _rows(connection: sqlite3.Connection, table: Relation) -> str:

@@ -8,10 +8,10 @@ from operator import itemgetter
 
 from kingbase_mcp.engines.schema import Column, Index, Name, Referrer, Table
 from kingbase_mcp.engines.sqlite.ddl import TableDefinition, from_keyword
-from kingbase_mcp.engines.sqlite.errors import primary_code
 from kingbase_mcp.engines.sqlite.estimates import Estimator, rowid_name
 from kingbase_mcp.engines.sqlite.phrases import one_line
 from kingbase_mcp.engines.sqlite.relations import SCHEMA, Relation, named
+from kingbase_mcp.engines.sqlite.unreadable import unless_unreadable
 from kingbase_mcp.sql.quoting import show_name
 from kingbase_mcp.sql.syntax import SQLITE
 from kingbase_mcp.sql.tokens import ASCII_LOWER
@@ -23,19 +23,19 @@ _IS_WANTED = "COLLATE NOCASE IN (SELECT value FROM json_each(?1))"
 _DEPENDENTS = f"""
     SELECT tbl_name, type, name, sql FROM sqlite_master
     WHERE type IN ('index', 'trigger') AND tbl_name {_IS_WANTED}"""
-_REFERRERS = f"""
-    SELECT fk."table", child.name, fk.id, fk."from"
-    FROM sqlite_master child, pragma_foreign_key_list(child.name) fk
-    WHERE child.type = 'table' AND child.sql LIKE '%references%' AND child.sql LIKE ?2
-      AND fk."table" {_IS_WANTED}
-    ORDER BY child.name, fk.id DESC, fk.seq"""
+_CHILDREN = """
+    SELECT name FROM sqlite_master WHERE type = 'table' AND sql LIKE '%references%' AND sql LIKE ?
+    ORDER BY name"""
+_KEYS_TO_WANTED = f"""
+    SELECT "table", id, "from" FROM pragma_foreign_key_list(?2) WHERE "table" {_IS_WANTED}
+    ORDER BY id DESC, seq"""
 _COLUMNS = 'SELECT name, type, "notnull", dflt_value FROM pragma_table_xinfo(?) WHERE hidden <> 1'
 
 
 def describe(connection: sqlite3.Connection, names: Sequence[str]) -> dict[str, Table]:
     estimator = Estimator(connection)
     tables = {
-        name.translate(ASCII_LOWER): _table(connection, relation, estimator.rows(relation))
+        name.translate(ASCII_LOWER): _table(connection, relation, estimator)
         for name, relation in named(connection, names).items()
     }
     if not tables:
@@ -52,23 +52,20 @@ def describe(connection: sqlite3.Connection, names: Sequence[str]) -> dict[str, 
     return {table.name: table for table in tables.values()}
 
 
-def _table(connection: sqlite3.Connection, relation: Relation, rows: int | None) -> Table:
-    table = Table(SCHEMA, relation.name, relation.kind, rows)
-    try:
+def _table(connection: sqlite3.Connection, relation: Relation, estimator: Estimator) -> Table:
+    rows, found, notes = None, [], list[str]()
+    with unless_unreadable(notes):
         found = connection.execute(_COLUMNS, [relation.name]).fetchall()
-    except sqlite3.OperationalError as error:
-        # A view of a dropped table, or a virtual table whose module is an extension.
-        if primary_code(error) != sqlite3.SQLITE_ERROR:
-            raise
-        found = []
-        table.notes.append(f"cannot be read: {error}")
+        rows = estimator.rows(relation)
+    table = Table(SCHEMA, relation.name, relation.kind, rows)
+    table.notes += notes
     table.columns = [Column(name, kind, bool(not_null), default) for name, kind, not_null, default in found]
     if relation.kind == "view":
         query = from_keyword("AS", relation.sql)[1:]
-        table.definition = relation.sql[query[0].token.start : query[-1].end]
+        table.definition = relation.sql[query[0].token.start : query[-1].end] if query else relation.sql
     elif relation.kind == "virtual table":
         table.notes.append(one_line(from_keyword("USING", relation.sql)))
-    else:
+    elif found:
         _add_definition(connection, table, relation.sql)
     return table
 
@@ -109,6 +106,9 @@ def _trigger(name: str, sql: str) -> str:
 def _referrers(connection: sqlite3.Connection, names: Sequence[str]) -> Iterator[tuple[str, Referrer]]:
     # Asking each table for its keys is slow among thousands, so a single name is sought in their text first.
     mention = f"%{names[0]}%" if len(names) == 1 and names[0].isidentifier() else "%"
-    rows = connection.execute(_REFERRERS, [json.dumps(names), mention]).fetchall()
-    for (target, child, _), key in groupby(rows, itemgetter(0, 1, 2)):
-        yield target, Referrer(Name(SCHEMA, child), [column for *_, column in key])
+    wanted = json.dumps(names)
+    # One at a time, so that a name which is not UTF-8 fails no other.
+    for (child,) in connection.execute(_CHILDREN, [mention]).fetchall():
+        rows = connection.execute(_KEYS_TO_WANTED, [wanted, child]).fetchall()
+        for (target, _), key in groupby(rows, itemgetter(0, 1)):
+            yield target, Referrer(Name(SCHEMA, child), [column for *_, column in key])

@@ -12,6 +12,7 @@ from kingbase_mcp.engines.large_sql import without_stalling
 from kingbase_mcp.engines.result import Budget, Result, Sink
 from kingbase_mcp.engines.sqlite import guard
 from kingbase_mcp.engines.sqlite.catalog import SqliteCatalog
+from kingbase_mcp.engines.sqlite.params import typed_params
 from kingbase_mcp.engines.sqlite.plan import plan_lines
 from kingbase_mcp.engines.sqlite.pool import Pool
 from kingbase_mcp.engines.sqlite.values import batches, collect, column_names
@@ -85,7 +86,8 @@ class SqliteEngine(Engine):
 
         def plan(connection: sqlite3.Connection) -> list[str]:
             guard.require_real_names(connection, statement, checked.params)
-            return plan_lines(connection, statement.text, checked.params, analyze, form)
+            params = typed_params(connection, statement, checked.params)
+            return plan_lines(connection, statement.text, params, analyze, form)
 
         lines = await self.pool.run(plan, statement.text)
         result = Result(("QUERY PLAN",))
@@ -114,7 +116,8 @@ class SqliteEngine(Engine):
 
         def read(connection: sqlite3.Connection) -> T:
             guard.require_real_names(connection, statement, checked.params)
-            with closing(connection.execute(statement.text, checked.params)) as cursor:
+            params = typed_params(connection, statement, checked.params)
+            with closing(connection.execute(statement.text, params)) as cursor:
                 return consume(cursor)
 
         return await self.pool.run(read, statement.text)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from kingbase_mcp.access import Mode
 from kingbase_mcp.engines.checked import Checked, Param
 from kingbase_mcp.engines.sqlite.authorizer import REFUSED_FUNCTIONS, only_reports
-from kingbase_mcp.engines.sqlite.params import typed_params
+from kingbase_mcp.engines.sqlite.params import storable
 from kingbase_mcp.engines.sqlite.phrases import fold, starting_at
 from kingbase_mcp.errors import DatabaseError, Refusal
 from kingbase_mcp.sql.keywords import words
@@ -29,7 +29,7 @@ def check(sql: str, params: Sequence[Param], schema: str | None) -> Checked:
     wanted = max(statement.placeholders for statement in statements)
     if wanted != len(params):
         raise Refusal(f"The SQL takes {wanted} values, and params has {len(params)}. Give one for each ?.")
-    values = typed_params([token for statement in statements for token in statement.tokens], params)
+    values = tuple(map(storable, params))
     if highest.level and any(map(_writes_catalog, statements)):
         return Checked(statements, values, schema, Mode.ADMIN, "Writing to a table of SQLite's own")
     return Checked(statements, values, schema, highest.level, highest.cause)

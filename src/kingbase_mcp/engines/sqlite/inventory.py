@@ -1,6 +1,7 @@
 """Every table and view in the file, and a cheap sign that they have changed."""
 
 import json
+import re
 import sqlite3
 from collections.abc import Iterator, Sequence
 from itertools import groupby
@@ -11,23 +12,26 @@ from typing import Any
 from kingbase_mcp.engines.inventory import ForeignKey, Glance, Inventory, Item, paced
 from kingbase_mcp.engines.schema import Name
 from kingbase_mcp.engines.sqlite.comments import TABLE, comments_in
-from kingbase_mcp.engines.sqlite.errors import primary_code
 from kingbase_mcp.engines.sqlite.estimates import Estimator
 from kingbase_mcp.engines.sqlite.pool import Pool
 from kingbase_mcp.engines.sqlite.relations import SCHEMA, Relation, listed, named
+from kingbase_mcp.engines.sqlite.unreadable import unless_unreadable
 
 # As one value, since every row that is fetched hands the interpreter's lock back and forth.
 _COLUMNS = "SELECT json_group_array(json_array(name, type, pk)) FROM pragma_table_xinfo(?) WHERE hidden <> 1"
 _REFERENCES = 'SELECT id, "table", "from", "to" FROM pragma_foreign_key_list(?) ORDER BY id DESC, seq'
+_ESCAPE = re.compile(r"\\(.)")
 # Another file put in this one's place may have the same version.
 _STAMP = "SELECT schema_version, (SELECT total(length(sql)) FROM sqlite_master) FROM pragma_schema_version"
 
 
 def glance(connection: sqlite3.Connection, names: Sequence[Name]) -> Glance:
     estimator = Estimator(connection)
-    relations = named(connection, [name.name for name in names]).values()
-    estimates = {Name(SCHEMA, relation.name): estimator.rows(relation) for relation in relations}
-    known = {name: rows for name, rows in estimates.items() if rows is not None}
+    known = {}
+    for relation in named(connection, [name.name for name in names]).values():
+        with unless_unreadable():
+            if (rows := estimator.rows(relation)) is not None:
+                known[Name(SCHEMA, relation.name)] = rows
     return Glance(known, connection.execute(_STAMP).fetchall(), None)
 
 
@@ -36,7 +40,7 @@ async def inventory(pool: Pool) -> Inventory:
     found = await pool.run(
         lambda connection: [_read(connection, relation) for relation in listed(connection)]
     )
-    items = [_item(relation, json.loads(columns)) async for relation, columns, _ in paced(found)]
+    items = [_item(relation, _columns(columns)) async for relation, columns, _ in paced(found)]
     by_name = {item.name.lower(): item for item in items}
     async for item, (_, _, references) in paced(zip(items, found, strict=True)):
         item.foreign_keys = tuple(_foreign_keys(references, by_name))
@@ -44,14 +48,15 @@ async def inventory(pool: Pool) -> Inventory:
 
 
 def _read(connection: sqlite3.Connection, relation: Relation) -> tuple[Relation, str, list[Any]]:
-    try:
+    with unless_unreadable():
         [(columns,)] = connection.execute(_COLUMNS, [relation.name]).fetchall()
-    except sqlite3.OperationalError as error:
-        # A view of a dropped table, or a virtual table whose module is an extension.
-        if primary_code(error) != sqlite3.SQLITE_ERROR:
-            raise
-        return relation, "[]", []
-    return relation, columns, connection.execute(_REFERENCES, [relation.name]).fetchall()
+        return relation, columns, connection.execute(_REFERENCES, [relation.name]).fetchall()
+    return relation, "[]", []
+
+
+def _columns(text: str) -> list[Any]:
+    """A byte that is not UTF-8 arrives as an escape that JSON does not have."""
+    return list(json.loads(_ESCAPE.sub(lambda escape: r"\\x" if escape[1] == "x" else escape[0], text)))
 
 
 def _item(relation: Relation, columns: list[Any]) -> Item:

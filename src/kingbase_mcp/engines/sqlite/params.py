@@ -1,137 +1,145 @@
-"""Gives parameters the types that their places call for.
+"""Binds parameters without guessing their types.
 
-Clients send numbers as strings. SQLite converts them for a typed column, but not for an expression:
-`count(*) > '5'` is never true, and neither is `strftime('%Y', day) = 2024`. So a string that spells a number
-is bound as one where it is compared with an expression that does not make text.
+Clients send numbers as strings, and SQLite never finds a string equal to a number unless an affinity
+converts one. So a string that spells another value is bound only where its meaning is certain.
 """
 
 import re
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
+import sqlite3
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 from kingbase_mcp.engines.checked import Param
-from kingbase_mcp.engines.sqlite.phrases import Part, Phrase, fold
-from kingbase_mcp.sql.keywords import words
-from kingbase_mcp.sql.tokens import PLACEHOLDER, STRING, Token
+from kingbase_mcp.engines.sqlite.comparisons import Need, Span, placeholder_uses, typed_aliases
+from kingbase_mcp.engines.sqlite.connection import PROBE_COLLATION
+from kingbase_mcp.engines.sqlite.declared_text import DeclaredText
+from kingbase_mcp.engines.sqlite.errors import primary_code
+from kingbase_mcp.errors import Refusal
+from kingbase_mcp.sql.statements import Statement
 
-_NUMBER = re.compile(r"-?(0|[1-9][0-9]{0,18})(\.[0-9]+)?")
-_COMPARISONS = words("= == <> != < <= > >= IS BETWEEN IN")
-_ARITHMETIC = words("+ - * / %")
-_JOINERS = _ARITHMETIC | words("|| -> ->> .")
-_NOT_FUNCTIONS = words("AND DISTINCT ELSE FROM HAVING IN JOIN NOT ON OR SELECT THEN WHEN WHERE")
-_TEXT_FUNCTIONS = words("""
-    CHAR CONCAT CONCAT_WS DATE DATETIME FORMAT GROUP_CONCAT HEX LOWER LTRIM PRINTF QUOTE REPLACE RTRIM
-    STRFTIME STRING_AGG SUBSTR SUBSTRING TIME TRIM UPPER
-""")
-_PASS_THROUGH = words("COALESCE IFNULL MAX MIN NULLIF")
-_LONGEST_OPERAND = 40
+MOST_SEARCHED = 64
+"""Finding which operands lack an affinity compiles the statement about twice for each."""
+
 _INTEGERS = range(-(2**63), 2**63)
+_MARKED = f"(('' COLLATE {PROBE_COLLATION} <> (", ")) COLLATE BINARY)"
+_CAST = "CAST(", " AS TEXT)"
+_COMPARING_OPCODES = ("Eq", "Ne")
+_AFFINITY_MASK, _TEXT_AFFINITY = 0x47, 0x42
 
 
-def typed_params(tokens: Sequence[Token], params: Sequence[Param]) -> tuple[Param, ...]:
-    values = [str(value) if isinstance(value, int) and value not in _INTEGERS else value for value in params]
-    numbers = {index: number for index, value in enumerate(values) if (number := _number(value)) is not None}
-    if not numbers:
-        return tuple(values)
-    levels = list(_levels(fold(tokens)))
-    aliases = _aliases(levels)
-    indexes = _indexes(tokens)
-    for phrase in levels:
-        for placeholder, other in _comparisons(phrase):
-            index = indexes[placeholder.token.start]
-            if index not in numbers:
-                continue
-            is_column = len(other) == 1 and other[0].token.is_name
-            if is_column and other[0].name.lower() in aliases:
-                other, is_column = aliases[other[0].name.lower()], False
-            # A column may be a view's expression. One of type TEXT turns the number back, unless that
-            # would respell it, as with 1.50.
-            if not _makes_text(other) and (not is_column or _survives(numbers[index], params[index])):
-                values[index] = numbers[index]
-    return tuple(values)
+class Spelling(NamedTuple):
+    pattern: re.Pattern[str]
+    meaning: str
+    remedy: str
+    affinities: Collection[int]
+    """Those under which the string compares as meant."""
 
 
-def _number(value: Param) -> int | float | None:
-    if not isinstance(value, str) or not _NUMBER.fullmatch(value):
-        return None
-    if "." in value:
-        return float(value)
-    return int(value) if int(value) in _INTEGERS else None
+_NUMBER = Spelling(
+    re.compile(r"\s*[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?\s*", re.ASCII | re.IGNORECASE),
+    "a number",
+    "CAST(? AS NUMERIC)",
+    range(_TEXT_AFFINITY, _AFFINITY_MASK),
+)
+_SPELLINGS = (
+    _NUMBER,
+    Spelling(re.compile("true|false", re.IGNORECASE), "a boolean", "TRUE or FALSE", (_TEXT_AFFINITY,)),
+    Spelling(re.compile("X'[0-9A-F]*'", re.IGNORECASE), "a blob", "the X'..' itself", (_TEXT_AFFINITY,)),
+)
 
 
-def _survives(number: float, text: Param) -> bool:
-    return text == (str(number) if isinstance(number, int) else str(float(f"{number:.15g}")))
+def storable(value: Param) -> Param:
+    """An integer past 64 bits cannot be bound, so it goes as its digits."""
+    return str(value) if isinstance(value, int) and value not in _INTEGERS else value
 
 
-def _levels(top: Phrase) -> Iterator[Phrase]:
-    pending = [top]
-    while pending:
-        yield (phrase := pending.pop())
-        pending += [part.inside for part in phrase if part.inside]
+def typed_params(
+    connection: sqlite3.Connection, statement: Statement, params: Sequence[Param]
+) -> list[Param]:
+    values = list(params)
+    doubtful = {index: spelling for index, value in enumerate(params) if (spelling := _spelling(value))}
+    if not doubtful or statement.verb == "EXPLAIN":
+        return values
+    compiler = _Compiler(connection, statement, params)
+    uses = {index: each for index, each in placeholder_uses(statement.tokens).items() if index in doubtful}
+    operands = {spelling: set[Span]() for spelling in doubtful.values()}
+    for index, each in uses.items():
+        operands[doubtful[index]].update(use for use in each if isinstance(use, Span))
+    known = {spelling: compiler.needs(sorted(spans), spelling) for spelling, spans in operands.items()}
+    for index, each in uses.items():
+        spelling, text = doubtful[index], params[index]
+        needs = {known[spelling][use] if isinstance(use, Span) else use for use in each}
+        if spelling is _NUMBER and needs == {Need.NUMBER}:
+            values[index] = _number(str(text))
+        elif Need.NUMBER in needs or (Need.UNKNOWN in needs and not isinstance(text, DeclaredText)):
+            connection.execute(f"EXPLAIN {statement.text}", params).close()  # A fault in the SQL comes first.
+            raise Refusal(
+                f"Parameter {index + 1} could be text or {spelling.meaning}, which SQLite compares "
+                f"differently here. In place of its ?, write {spelling.remedy} for {spelling.meaning}, "
+                "or CAST(? AS TEXT) for text."
+            )
+    return values
 
 
-def _indexes(tokens: Sequence[Token]) -> dict[int, int]:
-    """Which parameter each placeholder stands for, by where it starts."""
-    indexes, highest = {}, 0
-    for token in tokens:
-        if token.kind is PLACEHOLDER:
-            number = int(token.text[1:20] or highest + 1)
-            indexes[token.start], highest = number - 1, max(highest, number)
-    return indexes
+def _spelling(value: Param) -> Spelling | None:
+    return next(
+        (each for each in _SPELLINGS if isinstance(value, str) and each.pattern.fullmatch(value)), None
+    )
 
 
-def _aliases(levels: Sequence[Phrase]) -> dict[str, Phrase]:
-    return {
-        alias.name.lower(): operand
-        for phrase in levels
-        for index, (part, alias) in enumerate(pairwise(phrase))
-        if part.key == "AS" and alias.token.is_name and len(operand := _operand(phrase, index - 1, -1)) > 1
-    }
+def _number(text: str) -> int | float:
+    is_integer = re.fullmatch(r"[+-]?\d{1,19}", text.strip()) and int(text) in _INTEGERS
+    return int(text) if is_integer else float(text)
 
 
-def _comparisons(phrase: Phrase) -> Iterator[tuple[Part, Phrase]]:
-    """Each placeholder that is compared with something, and that something."""
-    for index, part in enumerate(phrase[:-1]):
-        assigns = part.key == "=" and index > 1 and phrase[index - 2].key in ("SET", ",")
-        if not index or assigns or part.key not in _COMPARISONS:
-            continue
-        before = index - 1 - (phrase[index - 1].key == "NOT")
-        after = index + 1 + (phrase[index + 1].key == "NOT")
-        left, right = _operand(phrase, before, -1), _operand(phrase, after, 1)
-        candidates = [*phrase[after : after + 1]]
-        if part.key == "BETWEEN":
-            upper = after + len(right) + 1
-            candidates += phrase[upper : upper + 1]
-        elif part.key == "IN":
-            candidates = phrase[index + 1].inside
-        yield from ((candidate, left) for candidate in candidates if candidate.token.kind is PLACEHOLDER)
-        if phrase[before].token.kind is PLACEHOLDER:
-            yield phrase[before], right
+@dataclass
+class _Compiler:
+    """Asks SQLite about operands, since only it can follow a name through views, subqueries and aliases."""
 
+    connection: sqlite3.Connection
+    statement: Statement
+    params: Sequence[Param]
 
-def _operand(phrase: Phrase, start: int, step: int) -> Phrase:
-    """The term at `start`, with those joined to it by arithmetic or ||, read in the direction of `step`."""
-    end = start
-    while 0 <= end + step < len(phrase) and abs(end - start) < _LONGEST_OPERAND:
-        left, right = phrase[min(end, end + step)], phrase[max(end, end + step)]
-        is_call = left.token.is_name and right.key == "(" and left.key not in _NOT_FUNCTIONS
-        is_joined = is_call or left.key in _JOINERS or right.key in _JOINERS
-        if not is_joined or phrase[end + step].key in _COMPARISONS:
-            break
-        end += step
-    found = phrase[min(start, end) : max(start, end) + 1]
-    return found[-1:] if len(found) > 2 and all(part.key == "." for part in found[1::2]) else found
+    def needs(self, operands: Sequence[Span], spelling: Spelling) -> dict[Span, Need]:
+        if self._have_affinity(operands, spelling):
+            return dict.fromkeys(operands, Need.TEXT)
+        if len(operands) > MOST_SEARCHED:
+            return dict.fromkeys(operands, Need.UNKNOWN)
+        if len(operands) > 1:
+            half = len(operands) // 2
+            return self.needs(operands[:half], spelling) | self.needs(operands[half:], spelling)
+        # A name that gains an affinity when an expression is cast stands for that expression.
+        for need in (Need.NUMBER, Need.TEXT):
+            expressions = self._aliases.get((operands[0].name, need))
+            if expressions and self._have_affinity(operands, spelling, cast=expressions):
+                return {operands[0]: need}
+        return {operands[0]: Need.UNKNOWN}
 
+    @cached_property
+    def _aliases(self) -> dict[tuple[str, Need], list[Span]]:
+        return typed_aliases(self.statement.tokens)
 
-def _makes_text(operand: Phrase) -> bool:
-    keys = {part.key for part in operand}
-    if not operand or keys & _ARITHMETIC:
-        return not operand
-    first, last = operand[0], operand[-1]
-    if len(operand) == 1 and first.inside:
-        return _makes_text(_operand(first.inside, int(first.inside[0].key == "SELECT"), 1))
-    if first.key in _PASS_THROUGH and last.inside:
-        return _makes_text(_operand(last.inside, 0, 1))
-    if first.key == "CAST":
-        return any(mark in part.key for part in last.inside[-2:] for mark in ("TEXT", "CHAR", "CLOB"))
-    return "||" in keys or first.key in _TEXT_FUNCTIONS or first.token.kind in (STRING, PLACEHOLDER)
+    def _have_affinity(self, operands: Sequence[Span], spelling: Spelling, cast: Sequence[Span] = ()) -> bool:
+        """Puts each in a comparison that no index can serve, which a collation marks in the program."""
+        if not operands:
+            return True
+        before, after = defaultdict[int, str](str), defaultdict[int, str](str)
+        for spans, (opening, closing) in ((operands, _MARKED), (cast, _CAST)):
+            for span in spans:
+                before[span.start] += opening
+                after[span.end] = closing + after[span.end]
+        probe = " ".join(before[each.start] + each.text + after[each.end] for each in self.statement.tokens)
+        try:
+            program = self.connection.execute(f"EXPLAIN {probe}", self.params).fetchall()
+        except sqlite3.OperationalError as error:
+            if primary_code(error) != sqlite3.SQLITE_ERROR:
+                raise
+            return False
+        return all(
+            flags & _AFFINITY_MASK in spelling.affinities
+            for _, opcode, _, _, _, collation, flags, _ in program
+            if opcode in _COMPARING_OPCODES and PROBE_COLLATION in str(collation)
+        )

@@ -31,16 +31,18 @@ class Part:
 Phrase = Sequence[Part]
 
 
-def fold(tokens: Sequence[Token]) -> list[Part]:
+def fold(tokens: Sequence[Token], cases: bool = False) -> list[Part]:
+    """With `cases`, CASE and END are a pair of brackets too."""
+    closers = {"(": ")", "CASE": "END"} if cases else {"(": ")"}
     top = Part(tokens[0], "", 0)
     open_parts = [top]
     for token in tokens:
-        if token.key == ")" and len(open_parts) > 1:
+        if token.key == closers.get(open_parts[-1].key):
             open_parts.pop().end = token.end
         else:
             part = Part(token, token.key, token.end)
             open_parts[-1].inside.append(part)
-            if token.key == "(":
+            if token.key in closers:
                 open_parts.append(part)
             if len(open_parts) > MAX_DEPTH:
                 raise Refusal(f"Brackets may be nested {MAX_DEPTH} deep. Simplify the SQL.")

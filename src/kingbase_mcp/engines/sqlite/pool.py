@@ -12,8 +12,9 @@ from queue import Empty, SimpleQueue
 from threading import Thread
 from typing import Any, TypeVar
 
-from kingbase_mcp.engines.sqlite.connection import Reader
-from kingbase_mcp.engines.sqlite.errors import not_unicode, primary_code, timed_out, translate
+from kingbase_mcp.access import Mode
+from kingbase_mcp.engines.sqlite.connection import Reader, roll_back_journal
+from kingbase_mcp.engines.sqlite.errors import needs_rollback, not_unicode, primary_code, timed_out, translate
 from kingbase_mcp.errors import Failure, Overloaded, Unavailable
 from kingbase_mcp.settings.database import DatabaseSettings
 
@@ -44,9 +45,11 @@ class Job:
 
 
 class Worker:
-    def __init__(self, path: Path, lock_seconds: float) -> None:
+    def __init__(self, path: Path, settings: DatabaseSettings) -> None:
         self._path = path
-        self._lock_seconds = lock_seconds
+        self._lock_seconds = settings.lock_timeout_ms / 1000
+        self._immutable = settings.sqlite_opening == "immutable"
+        self._may_write = settings.access_mode > Mode.READONLY and settings.sqlite_opening == "rw"
         self._reader: Reader | None = None
         self.jobs: SimpleQueue[Job | None] = SimpleQueue()
         # A daemon, unlike an executor's threads, so that no statement keeps the process from exiting.
@@ -86,16 +89,26 @@ class Worker:
         deadline = time.monotonic() + self._lock_seconds
         while not job.stopped:
             try:
-                return self._run(job)
+                return self._run_recovering(job)
             except sqlite3.OperationalError as error:
                 if primary_code(error) != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
                     raise
         return None
 
+    def _run_recovering(self, job: Job) -> Any:
+        try:
+            return self._run(job)
+        except sqlite3.OperationalError as error:
+            if not (self._may_write and needs_rollback(error)):
+                raise
+        self._disconnect()
+        roll_back_journal(self._path)
+        return self._run(job)
+
     def _run(self, job: Job) -> Any:
         if self._reader and not self._reader.is_current():
             self._disconnect()
-        reader = self._reader = self._reader or Reader(self._path)
+        reader = self._reader = self._reader or Reader(self._path, self._immutable)
         job.connection = reader.connection
         reader.connection.set_progress_handler(lambda: job.stopped, STEPS_BETWEEN_CHECKS)
         value = job.work(reader.connection)
@@ -159,7 +172,7 @@ class Pool:
         except TimeoutError:
             size = self._settings.db_pool_size
             raise Overloaded(f"All {size} connections (DB_POOL_SIZE) are busy. Try again.") from None
-        return self._idle.pop() if self._idle else Worker(self._path, self._settings.lock_timeout_ms / 1000)
+        return self._idle.pop() if self._idle else Worker(self._path, self._settings)
 
     def _give_back(self, worker: Worker) -> None:
         del self._busy[worker]

@@ -14,6 +14,7 @@ from kingbase_mcp.engines.sqlite import guard, relations
 from kingbase_mcp.engines.sqlite.authorizer import authorize
 from kingbase_mcp.engines.sqlite.definitions import dropped_table
 from kingbase_mcp.engines.sqlite.estimates import usable_rowid
+from kingbase_mcp.engines.sqlite.params import typed_params
 from kingbase_mcp.engines.sqlite.values import collect
 from kingbase_mcp.engines.writing import Change, is_definition
 from kingbase_mcp.sql.quoting import quote_name, show_name
@@ -65,7 +66,8 @@ class Watch:
                 guard.require_real_names(connection, statement, params)
             if not is_definition(statement) or dropped_table(statement):
                 self._watch_targets(statement)
-            with closing(connection.execute(statement.text, params)) as cursor:
+            values = typed_params(connection, statement, params)
+            with closing(connection.execute(statement.text, values)) as cursor:
                 result = collect(cursor, budget)
                 for _ in cursor:
                     pass

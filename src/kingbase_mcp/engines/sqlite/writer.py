@@ -32,7 +32,7 @@ from kingbase_mcp.engines.writing import (
     is_definition,
     refuse_company,
 )
-from kingbase_mcp.errors import DatabaseError
+from kingbase_mcp.errors import DatabaseError, Refusal
 from kingbase_mcp.settings.database import DatabaseSettings
 
 
@@ -133,6 +133,8 @@ class SqliteWriter(Writer):
             self._stop()
 
     def _connected(self, work: Callable[[sqlite3.Connection], Effects]) -> Effects:
+        if self._settings.sqlite_opening != "rw":
+            raise Refusal("DB_URL opens this file for reading only, with mode=ro or immutable=1.")
         stamp(self._path)  # which says so if the file is missing
         with closing(connect(self._path, "rw")) as connection:
             self._connection = connection

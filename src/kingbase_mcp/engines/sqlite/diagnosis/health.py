@@ -17,9 +17,11 @@ from kingbase_mcp.engines.index_rules import (
     unindexed_key,
 )
 from kingbase_mcp.engines.sqlite.ddl import from_keyword
+from kingbase_mcp.engines.sqlite.errors import primary_code
 from kingbase_mcp.engines.sqlite.estimates import Estimator
 from kingbase_mcp.engines.sqlite.phrases import one_line
 from kingbase_mcp.engines.sqlite.relations import Relation, listed
+from kingbase_mcp.engines.sqlite.unreadable import unless_unreadable
 from kingbase_mcp.sql.quoting import quote_name, show_name
 from kingbase_mcp.sql.syntax import SQLITE
 
@@ -68,20 +70,19 @@ def _tables(connection: sqlite3.Connection) -> list[Relation]:
     return [relation for relation in listed(connection) if relation.kind == "table"]
 
 
-def _indexes(connection: sqlite3.Connection) -> Iterator[Finding]:
-    for table in _tables(connection):
-        shapes = index_shapes(connection, table.name)
-        for index, other in redundant(shapes):
-            names = f"{show(index.name)} on {show(table.name)}", show(other.name)
-            yield redundancy(index, other, names, f"DROP INDEX {show(index.name)};")
-        keys = connection.execute(_FOREIGN_KEYS, [table.name]).fetchall()
-        for (_, parent), group in groupby(keys, itemgetter(0, 1)):
-            columns = [column for *_, column in group]
-            lowered = {column.lower() for column in columns}
-            leading = {name for (name,) in connection.execute(_PRIMARY_KEY, [table.name]).fetchall()}
-            if not supporting(shapes, lowered) and not leading & lowered:
-                fix = create_index(table.name, columns)
-                yield unindexed_key(f"to {show(parent)}", row_count(connection, table), fix)
+def _indexes(connection: sqlite3.Connection, table: Relation) -> Iterator[Finding]:
+    shapes = index_shapes(connection, table.name)
+    for index, other in redundant(shapes):
+        names = f"{show(index.name)} on {show(table.name)}", show(other.name)
+        yield redundancy(index, other, names, f"DROP INDEX {show(index.name)};")
+    keys = connection.execute(_FOREIGN_KEYS, [table.name]).fetchall()
+    for (_, parent), group in groupby(keys, itemgetter(0, 1)):
+        columns = [column for *_, column in group]
+        lowered = {column.lower() for column in columns}
+        leading = {name for (name,) in connection.execute(_PRIMARY_KEY, [table.name]).fetchall()}
+        if not supporting(shapes, lowered) and not leading & lowered:
+            fix = create_index(table.name, columns)
+            yield unindexed_key(f"to {show(parent)}", row_count(connection, table), fix)
 
 
 def _free_pages(connection: sqlite3.Connection) -> Iterator[Finding]:
@@ -97,11 +98,11 @@ def _statistics(connection: sqlite3.Connection) -> Iterator[Finding]:
     """SQLite does well without any, but is misled by those of a much smaller table."""
     for table, analyzed in Estimator(connection).analyzed.items():
         enough = max(STALE_FACTOR * analyzed, SMALL_TABLE_ROWS)
-        exists = connection.execute("SELECT 1 FROM pragma_table_info(?)", [table]).fetchall()
         one_more = f"SELECT 1 FROM {quote_name(table, SQLITE)} LIMIT 1 OFFSET {enough}"
-        if exists and connection.execute(one_more).fetchall():
-            evidence = f"over {enough} rows, and {analyzed} when analyzed"
-            yield Finding(WARNING, "stale statistics", evidence, f"ANALYZE {show(table)};", enough)
+        with unless_unreadable():
+            if connection.execute(one_more).fetchall():
+                evidence = f"over {enough} rows, and {analyzed} when analyzed"
+                yield Finding(WARNING, "stale statistics", evidence, f"ANALYZE {show(table)};", enough)
 
 
 def _keys(connection: sqlite3.Connection) -> Iterator[Finding]:
@@ -114,33 +115,57 @@ def _keys(connection: sqlite3.Connection) -> Iterator[Finding]:
             )
 
 
-def _foreign_keys(connection: sqlite3.Connection) -> Iterator[Finding]:
-    for table in _tables(connection):
-        try:
-            orphans = Counter(
-                row[2]
-                for row in connection.execute("SELECT * FROM pragma_foreign_key_check(?)", [table.name])
-            )
-        except sqlite3.OperationalError as error:
-            if not str(error).startswith("foreign key mismatch"):
-                raise
-            yield Finding(WARNING, "foreign key to columns that are not unique", str(error))
-            continue
-        for parent, count in orphans.items():
-            evidence = f"{count} rows of {show(table.name)} have no row in {show(parent)}"
-            yield Finding(
-                WARNING,
-                "broken foreign key",
-                evidence,
-                f"PRAGMA foreign_key_check({show(table.name)});",
-                count,
-            )
+def _foreign_keys(connection: sqlite3.Connection, table: Relation) -> Iterator[Finding]:
+    try:
+        orphans = Counter(
+            row[2] for row in connection.execute("SELECT * FROM pragma_foreign_key_check(?)", [table.name])
+        )
+    except sqlite3.OperationalError as error:
+        if not str(error).startswith("foreign key mismatch"):
+            raise
+        yield Finding(WARNING, "foreign key to columns that are not unique", str(error))
+        return
+    for parent, count in orphans.items():
+        evidence = f"{count} rows of {show(table.name)} have no row in {show(parent)}"
+        yield Finding(
+            WARNING,
+            "broken foreign key",
+            evidence,
+            f"PRAGMA foreign_key_check({show(table.name)});",
+            count,
+        )
 
 
 def _integrity(connection: sqlite3.Connection) -> Iterator[Finding]:
-    for (problem,) in connection.execute("PRAGMA quick_check(10)").fetchall():
+    try:
+        yield from _damage(connection)
+    except (sqlite3.OperationalError, UnicodeDecodeError) as error:
+        if isinstance(error, sqlite3.Error) and primary_code(error) != sqlite3.SQLITE_ERROR:
+            raise
+        yield from _by_table("integrity", _damage)(connection)
+
+
+def _damage(connection: sqlite3.Connection, table: Relation | None = None) -> Iterator[Finding]:
+    subject = quote_name(table.name, SQLITE) if table else 10
+    for (problem,) in connection.execute(f"PRAGMA quick_check({subject})").fetchall()[:10]:
         if problem != "ok":
             yield Finding(CRITICAL, DAMAGE, problem)
+
+
+def _by_table(
+    subject: str, check: Callable[[sqlite3.Connection, Relation], Iterator[Finding]]
+) -> Callable[[sqlite3.Connection], list[Finding]]:
+    def each(connection: sqlite3.Connection) -> list[Finding]:
+        findings: list[Finding] = []
+        for table in _tables(connection):
+            with unless_unreadable(notes := list[str]()):
+                findings += check(connection, table)
+            findings += [
+                Finding(WARNING, f"{subject} not checked", f"{show(table.name)} {note}") for note in notes
+            ]
+        return findings
+
+    return each
 
 
 def _whole(
@@ -150,10 +175,10 @@ def _whole(
 
 
 CHECKS = {
-    "indexes": _whole(_indexes),
+    "indexes": _by_table("indexes", _indexes),
     "free pages": _whole(_free_pages),
     "statistics": _whole(_statistics),
     "integer keys": _whole(_keys),
-    "foreign keys": _whole(_foreign_keys),
+    "foreign keys": _by_table("foreign keys", _foreign_keys),
     "integrity": _whole(_integrity),
 }

@@ -47,7 +47,8 @@ class Sandbox:
         for table in self.rows:
             query = "SELECT sql FROM sqlite_master WHERE type = 'index' AND tbl_name = ? AND sql NOT NULL"
             for (sql,) in self._real.execute(query, [table]).fetchall():
-                self._copy.execute(sql)
+                with suppress(sqlite3.OperationalError):  # It needs the application's collation or function.
+                    self._copy.execute(sql)
 
     def has_index(self, trial: Trial) -> bool:
         wanted = [column.lower() for column in trial.columns]
