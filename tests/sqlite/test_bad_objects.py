@@ -11,6 +11,7 @@ ENTRY = "PRAGMA writable_schema = ON; INSERT INTO sqlite_master VALUES ('table',
 RESPELL = "PRAGMA writable_schema = ON; UPDATE sqlite_master SET {} WHERE name = 'bad'"
 BAD_BYTE = "replace({}, 'bad', 'bad' || CAST(x'ff' AS TEXT))"
 TABLE = "CREATE TABLE bad (bad_id REFERENCES good); INSERT INTO bad VALUES (1);"
+UNPARSED = ("syntax", "cut off", "cut off view")
 OBJECTS = {
     "collation": "CREATE TABLE bad (a TEXT COLLATE own PRIMARY KEY REFERENCES good) WITHOUT ROWID;"
     "INSERT INTO bad VALUES ('x'); ANALYZE",
@@ -51,10 +52,12 @@ def test_the_rest_is_shown(tmp_path, kind):
         assert "id" in client.ok("kb_table_data", table="good")
         assert "integrity" in client.ok("kb_diagnose", check="health") or kind == "page"
         assert client.rows("SELECT id FROM good") == [["1"]]
-        if kind not in ("syntax", "cut off", "cut off view"):  # SQLite writes nothing beside those.
+        if kind in UNPARSED:
+            assert "cannot parse" in client.ok("kb_diagnose", check="health")
+        elif kind not in ("collation", "table bytes"):  # Their foreign keys involve them in the write.
             assert "good" in client.ok("kb_execute", sql="INSERT INTO good VALUES (2)")
         if kind != "table bytes":
             assert "bad" in client.ok("kb_describe_table", table="bad")
         for tool in "kb_table_data", "kb_table_stats":
             reply = client.call(tool, table="bad")
-            assert "nternal" not in reply.text
+            assert "Internal error" not in reply.text

@@ -137,6 +137,8 @@ def _foreign_keys(connection: sqlite3.Connection, table: Relation) -> Iterator[F
 
 
 def _integrity(connection: sqlite3.Connection) -> Iterator[Finding]:
+    if connection.execute("PRAGMA writable_schema").fetchall() == [(1,)]:  # The reader had to set it.
+        yield Finding(CRITICAL, DAMAGE, "sqlite_master has a definition that this SQLite cannot parse")
     try:
         yield from _damage(connection)
     except (sqlite3.OperationalError, UnicodeDecodeError) as error:
