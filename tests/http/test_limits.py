@@ -6,6 +6,7 @@ import ssl
 import sys
 from contextlib import ExitStack, closing, suppress
 from http.client import HTTPSConnection
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -123,15 +124,16 @@ def test_a_password_in_the_url_of_the_keys_is_refused_before_it_reaches_the_log(
         HttpSettings(mcp_jwks="https://me:pw@id.example.com/keys", mcp_jwt_issuer="i", mcp_jwt_audience="a")
 
 
-def test_one_callers_previews_push_out_only_their_own(database, people, monkeypatch):
+@pytest.mark.parametrize("other", ["token-of-bob", "shared"])
+def test_one_callers_previews_push_out_only_their_own(database, people, monkeypatch, other):
     def update(client, body, **arguments):
         return client.ok("kb_execute", sql=f"UPDATE notes SET body = '{body}' WHERE id = 2", **arguments)
 
     monkeypatch.setattr(oversight, "MOST_APPROVALS", 4)
     with (
-        listening(database.env, MCP_TOKENS_FILE=people, ACCESS_MODE="full") as web,
-        web.bearing("token-of-ann").client("handshake") as ann,
-        web.bearing("token-of-bob").client("handshake") as bob,
+        listening(database.env, MCP_TOKENS_FILE=people, MCP_AUTH_TOKEN="shared", ACCESS_MODE="full") as web,
+        web.bearing("shared").client("handshake") as ann,
+        web.bearing(other).client("handshake") as bob,
     ):
         update(bob, "b")
         for number in range(8):
@@ -139,6 +141,17 @@ def test_one_callers_previews_push_out_only_their_own(database, people, monkeypa
         assert update(ann, 7, confirmed=True).startswith("Committed")
         assert update(ann, 0, confirmed=True).startswith("Preview")
         assert update(bob, "b", confirmed=True).startswith("Committed")
+
+
+def test_expired_previews_go_before_a_busy_callers(monkeypatch):
+    monkeypatch.setattr(oversight, "MOST_APPROVALS", 2)
+    approvals, promise = oversight.Approvals(), oversight.Promise(1, True)
+    with monkeypatch.context() as earlier:
+        earlier.setattr(oversight, "time", SimpleNamespace(perf_counter=lambda: float("-inf")))
+        approvals.put(b"expired", promise, "bob")
+    for key in b"first", b"second":
+        approvals.put(key, promise, "ann")
+    assert approvals.take(b"first", oversight.time.perf_counter()) == promise
 
 
 @pytest.mark.parametrize("wire", ["handshake", "stateless"])

@@ -85,9 +85,9 @@ def test_of_racing_confirmations_one_wins(shop):
 def test_a_call_cannot_confirm_a_preview_made_after_it_arrived():
     approvals, promise = oversight.Approvals(), oversight.Promise(1, True)
     arrived = oversight.time.perf_counter() - 1
-    approvals.put(key := oversight.ApprovalKey("ann", b"call"), promise)
-    assert approvals.take(key, arrived) is None
-    assert approvals.take(key, arrived + 2) == promise
+    approvals.put(b"call", promise)
+    assert approvals.take(b"call", arrived) is None
+    assert approvals.take(b"call", arrived + 2) == promise
 
 
 def test_an_argument_does_not_lift_the_limit(shop):

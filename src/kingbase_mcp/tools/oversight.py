@@ -1,6 +1,7 @@
 """What watches over writes: the person who is asked, the previews that await an answer, the audit log."""
 
 import time
+from collections import Counter
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
@@ -39,41 +40,49 @@ class Promise(NamedTuple):
     measured: bool
 
 
-class ApprovalKey(NamedTuple):
-    caller: str
-    digest: bytes
+class _Pending(NamedTuple):
+    made_at: float
+    promise: Promise
+    party: str
 
 
 class Approvals:
     """Previews that may be confirmed: each once, and for a short time."""
 
     def __init__(self) -> None:
-        self._pending: dict[str, dict[bytes, tuple[float, Promise]]] = {}
-        """By caller, oldest first."""
-        self._count = 0
+        self._pending: dict[bytes, _Pending] = {}
+        """Oldest first."""
+        self._counts: Counter[str] = Counter()
 
-    def put(self, key: ApprovalKey, promise: Promise) -> None:
-        self._remove(key)
-        self._pending.setdefault(key.caller, {})[key.digest] = time.perf_counter(), promise
-        self._count += 1
-        if self._count > MOST_APPROVALS:
-            # Whoever has most loses one, so that a flood of previews pushes out only its sender's.
-            caller = max(self._pending, key=lambda name: len(self._pending[name]))
-            self._remove(ApprovalKey(caller, next(iter(self._pending[caller]))))
+    def put(self, key: bytes, promise: Promise, party: str = "") -> None:
+        if key in self._pending:
+            self._remove(key)
+        self._pending[key] = _Pending(time.perf_counter(), promise, party)
+        self._counts[party] += 1
+        if len(self._pending) > MOST_APPROVALS:
+            self._remove(self._first_to_go())
 
-    def take(self, key: ApprovalKey, asked_at: float) -> Promise | None:
+    def take(self, key: bytes, asked_at: float) -> Promise | None:
         """A call cannot confirm a preview made after it arrived, which its sender has not seen."""
-        made_at, promise = self._pending.get(key.caller, {}).get(key.digest, (0, None))
-        if made_at > asked_at:
+        if key not in self._pending or self._pending[key].made_at > asked_at:
             return None
-        self._remove(key)
+        made_at, promise, _ = self._remove(key)
         return promise if asked_at - made_at <= APPROVAL_SECONDS else None
 
-    def _remove(self, key: ApprovalKey) -> None:
-        if self._pending.get(key.caller, {}).pop(key.digest, None):
-            self._count -= 1
-            if not self._pending[key.caller]:
-                del self._pending[key.caller]
+    def _first_to_go(self) -> bytes:
+        """One that has expired, or else the oldest of whoever has most, so a flood hurts only its sender."""
+        [(busiest, _)] = self._counts.most_common(1)
+        expired = time.perf_counter() - APPROVAL_SECONDS
+        return next(
+            key for key, each in self._pending.items() if each.made_at < expired or each.party == busiest
+        )
+
+    def _remove(self, key: bytes) -> _Pending:
+        pending = self._pending.pop(key)
+        self._counts[pending.party] -= 1
+        if not self._counts[pending.party]:
+            del self._counts[pending.party]
+        return pending
 
 
 class Oversight(NamedTuple):
@@ -81,3 +90,5 @@ class Oversight(NamedTuple):
     record: Callable[[], None]
     """Puts the call in the audit log as about to write, or raises a Refusal."""
     person: Person | None
+    party: str = ""
+    """Whose previews these count as, where several people share the server."""

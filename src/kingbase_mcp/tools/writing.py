@@ -11,7 +11,7 @@ from kingbase_mcp.engines.writing import Basis, Effects, count_of, failing_state
 from kingbase_mcp.errors import DatabaseError, Failure, Refusal, Unavailable
 from kingbase_mcp.render.preview import outcome_text, preview_text, question_text
 from kingbase_mcp.tools.base import Call
-from kingbase_mcp.tools.oversight import APPROVAL_SECONDS, ApprovalKey, Approvals, Person, Promise
+from kingbase_mcp.tools.oversight import APPROVAL_SECONDS, Oversight, Person, Promise
 
 UNCHANGED = "Nothing was changed."
 NOT_RUN = f"Not run: there was no unused preview of this call from the last {APPROVAL_SECONDS // 60} minutes."
@@ -37,42 +37,41 @@ async def write(call: Call, checked: Checked, confirmed: bool) -> str:
     if not oversight:
         raise Refusal("Only a tool that is declared as writing can write.")
 
-    approvals = oversight.approvals
     if oversight.person and oversight.person.is_reachable():
-        call.confirmation, promise = "elicitation", await _ask(call, checked, oversight.person, approvals)
+        call.confirmation, promise = "elicitation", await _ask(call, checked, oversight.person, oversight)
     elif settings.require_human_confirm:
         raise Refusal("REQUIRE_HUMAN_CONFIRM is on, and this client cannot ask a person (MCP elicitation).")
     elif settings.skip_confirm:
         call.confirmation, promise = "skipped", Promise(0, measured=False)
-    elif confirmed and (taken := approvals.take(_key(call, checked), call.began)):
+    elif confirmed and (taken := oversight.approvals.take(_key(call, checked), call.began)):
         call.confirmation, promise = "argument", taken
     else:
-        return await _offer(call, checked, confirmed, approvals)
+        return await _offer(call, checked, confirmed, oversight)
     oversight.record()
     by_person = call.confirmation == "elicitation"
     return await _execute(call, checked, _ceiling(promise, settings.max_affected_rows, by_person))
 
 
-async def _offer(call: Call, checked: Checked, confirmed: bool, approvals: Approvals) -> str:
+async def _offer(call: Call, checked: Checked, confirmed: bool, oversight: Oversight) -> str:
     """The preview, for a client that confirms by calling again."""
     effects, settings = await _preview(call, checked), call.engine.settings
     excess = _excess(effects, settings.max_affected_rows)
     if excess and effects.basis is not Basis.ESTIMATED:
-        approvals.take(_key(call, checked), perf_counter())
+        oversight.approvals.take(_key(call, checked), perf_counter())
         closing = f"{excess}, and confirmed: true does not lift that. Change fewer rows at a time."
         if confirmed:
             raise Refusal(preview_text(effects, closing, settings.character_limit))
     else:
-        approvals.put(_key(call, checked), _promise(effects))
+        oversight.approvals.put(_key(call, checked), _promise(effects), oversight.party)
         warning = excess and f"{excess}. If the real run is too, it is rolled back."
         closing = " ".join(filter(None, [NOT_RUN if confirmed else "", warning, CONFIRM]))
     call.outcome = "preview"
     return preview_text(effects, closing, settings.character_limit)
 
 
-async def _ask(call: Call, checked: Checked, person: Person, approvals: Approvals) -> Promise:
+async def _ask(call: Call, checked: Checked, person: Person, oversight: Oversight) -> Promise:
     answer = person.earlier_answer()
-    promise = answer and approvals.take(_key(call, checked, answer.ticket), call.began)
+    promise = answer and oversight.approvals.take(_key(call, checked, answer.ticket), call.began)
     if answer and (promise or not answer.agreed):
         agreed = answer.agreed
     else:
@@ -82,9 +81,9 @@ async def _ask(call: Call, checked: Checked, person: Person, approvals: Approval
             effects, excess and f"{excess}. Agreeing lifts that limit.", settings.character_limit
         )
         ticket = secrets.token_urlsafe()
-        approvals.put(key := _key(call, checked, ticket), _promise(effects))
+        oversight.approvals.put(key := _key(call, checked, ticket), _promise(effects), oversight.party)
         agreed = await person.ask(question_text(checked, call.database, preview), ticket)
-        promise = approvals.take(key, perf_counter())
+        promise = oversight.approvals.take(key, perf_counter())
     if not agreed:
         call.outcome = "declined"
         raise Refusal(f"The user declined. {UNCHANGED} Do not try again unless they ask.")
@@ -148,8 +147,8 @@ def _ceiling(promise: Promise, limit: int, by_person: bool) -> Ceiling:
     return Ceiling(limit, f"over the limit of {limit} (MAX_AFFECTED_ROWS). Change fewer at a time")
 
 
-def _key(call: Call, checked: Checked, ticket: str = "") -> ApprovalKey:
+def _key(call: Call, checked: Checked, ticket: str = "") -> bytes:
     """What a confirmation has to match."""
     texts = [statement.text for statement in checked.statements]
-    facts = call.tool, call.database, texts, checked.params, checked.schema, ticket
-    return ApprovalKey(call.caller.name, sha256(ascii(facts).encode()).digest())
+    facts = call.caller.name, call.tool, call.database, texts, checked.params, checked.schema, ticket
+    return sha256(ascii(facts).encode()).digest()

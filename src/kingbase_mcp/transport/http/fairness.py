@@ -29,10 +29,11 @@ def share_pools(service: Service) -> Service:
             # A diagnosis has a share of its own, since it is how a caller learns why their calls are stuck.
             is_diagnosis = call.tool == "kb_diagnose"
             size = 1 if is_diagnosis else max(1, call.engine.settings.db_pool_size - 1)
-            key = call.database, current_party.get(), is_diagnosis
-            place = _Place(shares.setdefault(key, asyncio.Semaphore(size)))
-            if call.oversight and (person := call.oversight.person):
-                call.oversight = call.oversight._replace(person=_ReleasingPerson(person, place))
+            party = current_party.get()
+            place = _Place(shares.setdefault((call.database, party, is_diagnosis), asyncio.Semaphore(size)))
+            if oversight := call.oversight:
+                person = oversight.person and _ReleasingPerson(oversight.person, place)
+                call.oversight = oversight._replace(person=person, party=party)
             await place.acquire()
             try:
                 return await run(call, arguments)
