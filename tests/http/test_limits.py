@@ -17,7 +17,7 @@ from kingbase_mcp.server.app import MAX_MESSAGE_BYTES
 from kingbase_mcp.settings.http import HttpSettings
 from kingbase_mcp.tools import oversight
 from kingbase_mcp.transport.http import uvicorn_adapter
-from kingbase_mcp.transport.http.perimeter import in_both_families
+from kingbase_mcp.transport.http.network import in_both_families
 from kingbase_mcp.transport.messages import MAX_VALUES
 from tests.http.web import HELLO, listening, query, rpc, started
 from tests.support.certificates import issue

@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from kingbase_mcp.transport.http import fairness, outbox, uvicorn_adapter
+from kingbase_mcp.transport.http import fairness, sessions, uvicorn_adapter
 from tests.http.web import HELLO, WIRES, finish, listening, query, read, rpc, started
 from tests.support.client import eventually
 
@@ -66,7 +66,7 @@ def test_a_long_call_reports_progress(web, wire):
 
 
 def test_a_quiet_call_keeps_proxies_awake(web, monkeypatch):
-    monkeypatch.setattr(outbox, "PING_SECONDS", 0.02)
+    monkeypatch.setattr(sessions, "PING_SECONDS", 0.02)
     response = web.opened().post(query("SELECT pg_sleep(0.2)"))
     assert response.body.startswith(": ping")
     assert "1 row" in response.text

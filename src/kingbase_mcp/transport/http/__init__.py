@@ -1,1 +1,1 @@
-"""HTTP mode. Past the perimeter and authentication are the MCP endpoints, status pages and console."""
+"""HTTP mode. Past the network checks and authentication are the MCP endpoints, status pages and console."""

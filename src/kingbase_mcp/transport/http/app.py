@@ -12,16 +12,14 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from kingbase_mcp.server.app import build_server
 from kingbase_mcp.server.dispatch import Dispatcher
 from kingbase_mcp.server.service import Service
+from kingbase_mcp.transport.http.admission import Admission, BodyReader
 from kingbase_mcp.transport.http.authentication import METADATA_PATH, Authentication
-from kingbase_mcp.transport.http.bodies import Bodies
 from kingbase_mcp.transport.http.console import Console
 from kingbase_mcp.transport.http.endpoints import SESSION_HEADER, Endpoints
 from kingbase_mcp.transport.http.fairness import share_pools
-from kingbase_mcp.transport.http.metrics import Metrics
-from kingbase_mcp.transport.http.perimeter import Perimeter
+from kingbase_mcp.transport.http.network import NetworkChecks
 from kingbase_mcp.transport.http.rejection import Rejection
-from kingbase_mcp.transport.http.status import StatusPages
-from kingbase_mcp.transport.http.traffic import Traffic
+from kingbase_mcp.transport.http.status import Metrics, StatusPages
 from kingbase_mcp.transport.messages import Malformed, encode
 
 PROBES = {"/health", "/ready"}
@@ -33,19 +31,19 @@ Handler = Callable[[Request, Send], Awaitable[None]]
 class Application:
     def __init__(self, service: Service, authentication: Authentication, console: Console) -> None:
         settings, dispatcher = service.settings, Dispatcher(share_pools(service))
-        self.traffic = Traffic(settings.max_concurrent_calls)
+        self.admission = Admission(settings.max_concurrent_calls)
         server = build_server(dispatcher)
-        server.middleware.append(self.traffic.supervise)
-        self.endpoints = Endpoints(server, settings, self.traffic)
+        server.middleware.append(self.admission.supervise)
+        self.endpoints = Endpoints(server, settings, self.admission)
         self._authentication = authentication
         self._console = console
-        self._perimeter = Perimeter(settings, authentication.required)
+        self._network = NetworkChecks(settings, authentication.required)
         self._metrics = Metrics(service.engines)
         dispatcher.observers.append(self._metrics.observe)
 
-        pages = StatusPages(dispatcher, self.endpoints.sessions, self.traffic, self._metrics)
+        pages = StatusPages(dispatcher, self.endpoints.sessions, self.admission, self._metrics)
         metadata = [METADATA_PATH + path for path in ("", "/mcp", "/sse") if authentication.provider]
-        bodies = Bodies()
+        bodies = BodyReader()
         self._public = {*PROBES, *metadata}
         self._router = Router(
             [
@@ -92,8 +90,8 @@ class Application:
     async def _check(self, request: Request) -> None:
         path = request.scope["path"]
         if path not in PROBES:
-            self._perimeter.check_network(request)
-        self._perimeter.check_host_and_origin(request)
+            self._network.check_network(request)
+        self._network.check_host_and_origin(request)
         if path not in self._public:
             request.scope["caller"] = await self._authentication.identify(request)
 
@@ -103,14 +101,14 @@ class _Streaming:
     """An endpoint that writes its own response."""
 
     handle: Handler
-    bodies: Bodies
+    bodies: BodyReader
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async with self.bodies.read(Request(scope, receive)) as request:
             await self.handle(request, send)
 
 
-def _streaming(path: str, handle: Handler, methods: list[str], bodies: Bodies) -> Route:
+def _streaming(path: str, handle: Handler, methods: list[str], bodies: BodyReader) -> Route:
     route = Route(path, _Streaming(handle, bodies))
     route.methods = set(methods)  # Without the HEAD that Starlette adds, whose stream would never end.
     return route

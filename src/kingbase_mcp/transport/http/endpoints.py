@@ -15,9 +15,9 @@ from starlette.types import Send
 
 from kingbase_mcp.server.app import MAX_MESSAGE_BYTES
 from kingbase_mcp.settings.http import HttpSettings
+from kingbase_mcp.transport.http.admission import Admission
 from kingbase_mcp.transport.http.rejection import Rejection
 from kingbase_mcp.transport.http.sessions import Session, Sessions
-from kingbase_mcp.transport.http.traffic import Traffic
 from kingbase_mcp.transport.messages import Answer, decode, encode
 
 SESSION_HEADER = "mcp-session-id"
@@ -26,9 +26,9 @@ MAX_INITIALIZE_BYTES = 128 * 2**10
 
 
 class Endpoints:
-    def __init__(self, server: Server[Any], settings: HttpSettings, traffic: Traffic) -> None:
+    def __init__(self, server: Server[Any], settings: HttpSettings, admission: Admission) -> None:
         self.sessions = Sessions(server, settings)
-        self._traffic = traffic
+        self._admission = admission
         self._stateless = settings.mcp_stateless
         self._streaming, self._json_only = (
             StreamableHTTPSessionManager(
@@ -55,7 +55,7 @@ class Endpoints:
             if request.method != "POST":  # The SDK would hold a stream open, as a call that never ends.
                 raise Rejection(405, "With no session, there is only POST.", {"Allow": "POST"})
             manager = self._streaming if check_accept_headers(request)[1] else self._json_only
-            with self._traffic.admit(request):
+            with self._admission.admit(request):
                 await manager.handle_request(request.scope, request.receive, send)
         elif request.method == "POST":
             await self._post(request, send)
@@ -84,7 +84,7 @@ class Endpoints:
             await _accept(request, send)
             return
         with (
-            self._traffic.admit(request, session.id),
+            self._admission.admit(request, session.id),
             session.call(message, request, can_stream=True) as outbox,
         ):
             await _accept(request, send)
@@ -100,11 +100,11 @@ class Endpoints:
             return await _accept(request, send)
         try:
             if message.method == "initialize":
-                with self._traffic.admit(request):
+                with self._admission.admit(request):
                     return await self._initialize(message, request, send)
             session, can_stream = self._session_of(request), check_accept_headers(request)[1]
             with (
-                self._traffic.admit(request, session.id),
+                self._admission.admit(request, session.id),
                 session.call(message, request, can_stream) as outbox,
             ):
                 await outbox.respond(request.receive, send)

@@ -16,7 +16,7 @@ from kingbase_mcp.settings.http import HttpSettings
 from kingbase_mcp.transport.http.app import Application
 from kingbase_mcp.transport.http.authentication import Authentication
 from kingbase_mcp.transport.http.console import ClientConfigurations, Console
-from kingbase_mcp.transport.http.perimeter import in_both_families
+from kingbase_mcp.transport.http.network import in_both_families
 from kingbase_mcp.transport.http.uvicorn_adapter import WebServer
 
 LAST_REPLIES_SECONDS = 1
@@ -42,13 +42,13 @@ async def serve_http(service: Service, configurations: ClientConfigurations) -> 
                 await web.serve(listener)
             with suppress(asyncio.CancelledError):  # A second signal ends the wait.
                 await web.close_port(listener)
-                await application.traffic.drain(settings.shutdown_timeout_ms / 1000)
+                await application.admission.drain(settings.shutdown_timeout_ms / 1000)
             await _stop(web, application)
 
 
 async def _stop(web: WebServer, application: Application) -> None:
-    application.traffic.cancel()
-    await application.traffic.drain(LAST_REPLIES_SECONDS)
+    application.admission.cancel()
+    await application.admission.drain(LAST_REPLIES_SECONDS)
     application.endpoints.sessions.close()
     with suppress(TimeoutError):
         await asyncio.wait_for(web.close_connections(), LAST_REPLIES_SECONDS)

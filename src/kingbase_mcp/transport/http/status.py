@@ -2,7 +2,11 @@
 
 import asyncio
 import logging
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from datetime import UTC, datetime
+from itertools import accumulate
 from time import monotonic
 
 from starlette.requests import Request
@@ -11,23 +15,87 @@ from starlette.responses import JSONResponse, Response
 from kingbase_mcp.engines.base import Engine
 from kingbase_mcp.errors import Failure
 from kingbase_mcp.server.dispatch import Dispatcher
-from kingbase_mcp.transport.http.metrics import Metrics
+from kingbase_mcp.tools.base import Call
+from kingbase_mcp.transport.http.admission import Admission
 from kingbase_mcp.transport.http.rejection import Rejection
 from kingbase_mcp.transport.http.sessions import Sessions
-from kingbase_mcp.transport.http.traffic import Traffic
 
 logger = logging.getLogger(__name__)
+
+PREFIX = "kingbase_mcp_"
+BUCKETS = (0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10, 30)
+ESCAPES = str.maketrans({"\\": r"\\", '"': r"\"", "\n": r"\n"})
+
+Sample = tuple[str, Mapping[str, object], float]
+"""What follows the family's name, the labels and the value."""
+
 
 READY_SECONDS = 3
 
 
+class Metrics:
+    """Figures for Prometheus, in its text format."""
+
+    def __init__(self, engines: Mapping[str, Engine]) -> None:
+        self.rejections: Counter[int] = Counter()
+        self._engines = engines
+        self._calls: Counter[tuple[str, str, str]] = Counter()
+        self._buckets: defaultdict[str, list[int]] = defaultdict(lambda: [0] * (len(BUCKETS) + 1))
+        self._seconds: defaultdict[str, float] = defaultdict(float)
+
+    def observe(self, call: Call, outcome: str, seconds: float) -> None:
+        self._calls[call.tool, call.database, outcome] += 1
+        self._buckets[call.tool][bisect_left(BUCKETS, seconds)] += 1
+        self._seconds[call.tool] += seconds
+
+    def render(self, sessions: int, calls_in_flight: int) -> str:
+        calls = (
+            ("", {"tool": tool, "database": database, "outcome": outcome}, count)
+            for (tool, database, outcome), count in self._calls.items()
+        )
+        rejections = (("", {"status": status}, count) for status, count in self.rejections.items())
+        connections = (
+            ("", {"database": name, "state": state}, count)
+            for name, engine in self._engines.items()
+            for state, count in engine.connections().items()
+        )
+        sizes = (("", {"database": name}, e.settings.db_pool_size) for name, e in self._engines.items())
+        return "".join(
+            [
+                *_family("calls_total", "counter", "Calls that have ended.", calls),
+                *_family("call_duration_seconds", "histogram", "How long calls took.", self._durations()),
+                *_family(
+                    "calls_in_flight", "gauge", "Calls running or waiting.", [("", {}, calls_in_flight)]
+                ),
+                *_family("http_rejections_total", "counter", "Requests turned away.", rejections),
+                *_family("pool_connections", "gauge", "Connections to the database.", connections),
+                *_family("pool_size", "gauge", "Most connections to the database.", sizes),
+                *_family("sessions", "gauge", "Open sessions.", [("", {}, sessions)]),
+            ]
+        )
+
+    def _durations(self) -> Iterator[Sample]:
+        for tool, counts in self._buckets.items():
+            for limit, count in zip((*BUCKETS, "+Inf"), accumulate(counts), strict=True):
+                yield "_bucket", {"tool": tool, "le": limit}, count
+            yield "_sum", {"tool": tool}, self._seconds[tool]
+            yield "_count", {"tool": tool}, sum(counts)
+
+
+def _family(name: str, kind: str, meaning: str, samples: Iterable[Sample]) -> Iterator[str]:
+    yield f"# HELP {PREFIX}{name} {meaning}\n# TYPE {PREFIX}{name} {kind}\n"
+    for suffix, labels, value in samples:
+        pairs = ",".join(f'{key}="{str(text).translate(ESCAPES)}"' for key, text in labels.items())
+        yield f"{PREFIX}{name}{suffix}{pairs and '{' + pairs + '}'} {value}\n"
+
+
 class StatusPages:
     def __init__(
-        self, dispatcher: Dispatcher, sessions: Sessions, traffic: Traffic, metrics: Metrics
+        self, dispatcher: Dispatcher, sessions: Sessions, admission: Admission, metrics: Metrics
     ) -> None:
         self._dispatcher = dispatcher
         self._sessions = sessions
-        self._traffic = traffic
+        self._admission = admission
         self._metrics = metrics
         self._started = monotonic()
         self._probe: asyncio.Future[list[bool]] | None = None
@@ -45,7 +113,7 @@ class StatusPages:
 
     async def ready(self, request: Request) -> Response:
         """Anybody may ask, so it names nothing, and those who ask at once share one probe."""
-        if self._traffic.stopping:
+        if self._admission.stopping:
             return JSONResponse({"status": "stopping"}, 503)
         if not self._probe or self._probe.done():
             engines = self._dispatcher.service.engines
@@ -70,7 +138,7 @@ class StatusPages:
         raise Rejection(404, "No such tool; /tools lists them.")
 
     async def metrics(self, request: Request) -> Response:
-        text = self._metrics.render(len(self._sessions), self._traffic.calls)
+        text = self._metrics.render(len(self._sessions), self._admission.calls)
         return Response(text, media_type="text/plain; version=0.0.4")
 
 

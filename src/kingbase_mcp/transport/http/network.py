@@ -13,7 +13,7 @@ from kingbase_mcp.transport.http.rejection import Rejection
 _is_host = re.compile(HOST, re.ASCII).fullmatch
 
 
-class Perimeter:
+class NetworkChecks:
     def __init__(self, settings: HttpSettings, authenticated: bool) -> None:
         self._networks = [ip_network(network) for network in settings.mcp_allowed_networks]
         self._origins = settings.mcp_allowed_origins
