@@ -85,12 +85,6 @@ REFUSED = {
         """SELECT U&"pg!005fread_file" /**/ UESCAPE '!' ('PG_VERSION')""",
         """SELECT U&"pg!005fread_file" UESCAPE '!'\n'' ('PG_VERSION')""",
     ],
-    "may hold a password": [
-        "SELECT reverse(current_setting('primary_conninfo'))",
-        "SELECT current_setting('primary_conninfo')::bytea",
-        "SELECT split_part(setting, '=', 3) FROM pg_settings WHERE name LIKE '%conninfo'",
-        "SELECT reverse(histogram_bounds::text) FROM pg_stats WHERE tablename = 'pg_authid'",
-    ],
     "credentials": [
         "TABLE pg_authid",
         'SELECT * FROM pg_catalog."pg_shadow"',

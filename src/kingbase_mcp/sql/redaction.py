@@ -4,6 +4,7 @@ import re
 import sys
 from functools import cache
 
+from kingbase_mcp.sql.habits import unfenced
 from kingbase_mcp.sql.lexer import comment_end
 from kingbase_mcp.sql.patterns import NAME_PART, SPACE, patterns
 from kingbase_mcp.sql.syntax import Syntax
@@ -14,7 +15,7 @@ _PASSWORD_AS_NAME = re.compile(r'(?i)(IDENTIFIED\s+BY\s+|PASSWORD\s+(?="))(?:"(?
 
 def redact(sql: str, syntax: Syntax, longest: int = sys.maxsize) -> str:
     """Literals become `?` and comments a space. After something unterminated, nothing is kept."""
-    step = _step(syntax).match
+    sql, step = unfenced(sql), _step(syntax).match
     redacted, position = "", 0
     while position < len(sql) and len(redacted) < longest and (match := step(sql, position)):
         redacted += match["kept"]

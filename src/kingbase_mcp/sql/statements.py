@@ -6,6 +6,7 @@ from itertools import pairwise
 
 from kingbase_mcp.access import Mode
 from kingbase_mcp.errors import Refusal
+from kingbase_mcp.sql.habits import tool_instead, unfenced
 from kingbase_mcp.sql.keywords import words
 from kingbase_mcp.sql.levels import ADMINISTRATION, READS, WRITES, Need, highest_write
 from kingbase_mcp.sql.lexer import place, tokenize
@@ -21,6 +22,7 @@ _QUERIES = words("SELECT VALUES TABLE")
 _AFTER_WITH = _QUERIES.union(WRITES)
 _BEFORE_NAME = words("WITH RECURSIVE , BY SET USING")
 _READS_BY_FAMILY = {"sqlite": words("PRAGMA"), "mysql": words("DESC DESCRIBE")}
+_FOREIGN_STARTS = words("SHOW DESC DESCRIBE \\ .")
 _ANALYZE = words("ANALYZE ANALYSE")
 _EXPLAIN_WORDS = _ANALYZE | words("VERBOSE QUERY PLAN")
 
@@ -48,6 +50,7 @@ class Statement:
 
 def parse(sql: str, syntax: Syntax) -> tuple[Statement, ...]:
     """At least one statement. What no mode allows is refused."""
+    sql = unfenced(sql)
     tokens = tokenize(sql, syntax)
     keys = [token.key for token in tokens]
     statements: list[Statement] = []
@@ -81,6 +84,9 @@ def _classify(sql: str, tokens: list[Token], keys: list[str], syntax: Syntax) ->
 
 def _command(sql: str, tokens: list[Token], keys: list[str], syntax: Syntax) -> tuple[str, Need]:
     verb = keys[0] if keys[0] not in ("(", "WITH") else _main_verb(keys)
+    may_be_foreign = verb in _FOREIGN_STARTS and not (syntax.family == "mysql" and verb.isalpha())
+    if may_be_foreign and (advice := tool_instead(sql[tokens[0].start : tokens[-1].end])):
+        raise Refusal(f"That is a command of another database or of a shell. {advice}")
     refuse_forbidden(verb, tokens, keys, syntax)
     if verb in ADMINISTRATION:
         return verb, Need(Mode.ADMIN, verb)

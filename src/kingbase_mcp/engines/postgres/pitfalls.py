@@ -1,7 +1,10 @@
 """What a model has to be told of a dialect: at the start, and when an error shows that it guessed wrong."""
 
+import re
+
 from kingbase_mcp.engines.postgres.dialect import Dialect
 from kingbase_mcp.errors import DatabaseError
+from kingbase_mcp.sql.habits import tool_instead
 
 FLAVOURS = {
     "oracle": "Oracle or PostgreSQL",
@@ -9,6 +12,7 @@ FLAVOURS = {
     "sqlserver": "T-SQL or PostgreSQL",
 }
 SYNTAX_ERROR, NO_FUNCTION, NO_TYPE, NO_TABLE, NO_SCHEMA = "42601", "42883", "42704", "42P01", "3F000"
+NO_COLUMN = "42703"
 ENCODING_ADVICE = {
     "22P05": "The database's encoding and UTF-8 do not both have that character.",
     "22021": "If a SQL_ASCII database holds, say, GBK, read column c as "
@@ -26,9 +30,25 @@ def introduce(dialect: Dialect | None) -> str:
 def advise(dialect: Dialect, error: DatabaseError) -> str:
     at_fault = error.sql[error.position :][:3].lower() if error.position is not None else ""
     is_wrong_catalog = error.sqlstate in (NO_TABLE, NO_SCHEMA) and at_fault == "pg_" != dialect.prefix
+    if error.sqlstate in (SYNTAX_ERROR, NO_TYPE) and (advice := tool_instead(error.sql)):
+        return advice
+    if error.sqlstate in (SYNTAX_ERROR, NO_FUNCTION, NO_COLUMN) and _is_at_placeholder(error):
+        return "Write placeholders as $1, $2 and so on, with their values in params."
     if is_wrong_catalog or error.sqlstate in (SYNTAX_ERROR, NO_FUNCTION, NO_TYPE):
         return " ".join([f"This is {_name(dialect)}.", *_pitfalls(dialect)])
     return ENCODING_ADVICE.get(error.sqlstate, "")
+
+
+def _is_at_placeholder(error: DatabaseError) -> bool:
+    """The server takes `?` and `%` for operators, so it complains at them or at the word after them."""
+    if error.position is None:
+        return False
+    before, after = error.sql[max(error.position - 80, 0) : error.position], error.sql[error.position :][:80]
+    # After a value, `?` is jsonb's operator and `%` a remainder.
+    lead = r"(?:[=<>(,+*/|-]|\b(?:SELECT|WHERE|I?LIKE|BETWEEN|AND|OR|LIMIT|OFFSET|THEN|ELSE|IN))\s*"
+    mark = r"(?:\?\d*|%s\b|%\(\w+\)s|:\w+)"
+    near = re.finditer(rf"{lead}{mark}\s*", before + after, re.IGNORECASE)
+    return any(found.start() <= len(before) <= found.end() for found in near)
 
 
 def _name(dialect: Dialect) -> str:

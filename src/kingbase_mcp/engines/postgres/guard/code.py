@@ -5,11 +5,12 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
+from kingbase_mcp.engines.checked import Param
 from kingbase_mcp.engines.postgres.guard.effects import Effect
 from kingbase_mcp.engines.postgres.guard.mentions import find_mentions
 from kingbase_mcp.sql.keywords import NOT_COLUMNS, words
 from kingbase_mcp.sql.syntax import Syntax
-from kingbase_mcp.sql.tokens import NAME, Token, name_of
+from kingbase_mcp.sql.tokens import NAME, NUMBER, PLACEHOLDER, STRING, Token, name_of, string_of
 
 _BEFORE_NON_CALL = words("AS INTO TABLE REFERENCES ::")
 _BEFORE_ROUTINE_NAME = words("FUNCTION PROCEDURE ROUTINE")
@@ -39,6 +40,10 @@ class Code:
         """Those of its own commands, if it is a body."""
         self.parameters: set[str] = set()
 
+    @property
+    def has_query(self) -> bool:
+        return not self.names.isdisjoint(("FROM", "TABLE", "USING"))
+
     def key(self, at: int) -> str:
         return self.tokens[at].key if 0 <= at < len(self.tokens) else ""
 
@@ -57,6 +62,27 @@ class Code:
         """Where any of these upper-case names stands, other than as an alias."""
         return (at for at, key in enumerate(self._keys) if key in names and self.key(at - 1) != "AS")
 
+    def shape(self, start: int, stop: int) -> str:
+        """Tokens as text for a pattern: in upper case and a space apart, with ' for any constant."""
+        return " ".join(self._shapes[max(start, 0) : stop])
+
+    def text(self, start: int, stop: int) -> str:
+        return "".join(token.text for token in self.tokens[start:stop])
+
+    def constant(self, at: int, params: Sequence[Param]) -> str | None:
+        """The value of a string or a placeholder."""
+        token = self.tokens[at]
+        if token.kind is PLACEHOLDER and token.text[1:].isdecimal():
+            number = int(token.text[1:20])
+            return str(params[number - 1]) if 0 < number <= len(params) else None
+        return string_of(token, self.syntax) if token.kind is STRING else None
+
+    def opener(self, closer: int) -> int:
+        return self._openers.get(closer, 0)
+
+    def closer(self, opener: int) -> int:
+        return self._brackets[opener].end
+
     def is_call(self, at: int) -> bool:
         """A table, alias or CTE with a list of columns looks like a call too."""
         before = self.key_before(at)
@@ -65,7 +91,7 @@ class Code:
         ):
             return False
         if self.key(at - 1) == ")" and not self.syntax.kingbase:
-            return self.key(self._openers.get(at - 1, 0) - 1) in _BRACKETS_BEFORE_CALL
+            return self.key(self.opener(at - 1) - 1) in _BRACKETS_BEFORE_CALL
         end = self._brackets[at + 1].end
         return not _CTE_BODY.match(" ".join(self.key(end + step) for step in range(1, 6)))
 
@@ -79,6 +105,15 @@ class Code:
     def may_be_value(self, name: str) -> bool:
         """Whether `name.f` may call f on a plain value. On a row, it calls only a function that takes one."""
         return not name or name in self.parameters or not self._value_aliases.isdisjoint(("", name.lower()))
+
+    @cached_property
+    def _shapes(self) -> list[str]:
+        """A quoted name has a shape that no keyword or symbol has, unless it is a plain word."""
+        shapes = []
+        for token, key in zip(self.tokens, self._keys, strict=True):
+            is_odd = token.kind is NAME and (key in NOT_COLUMNS or not key.isidentifier())
+            shapes.append("'" if token.kind in (STRING, NUMBER, PLACEHOLDER) else "_" if is_odd else key)
+        return shapes
 
     @cached_property
     def _value_aliases(self) -> set[str]:

@@ -77,6 +77,8 @@ _HARMLESS = r"""
 
 
 def effect_of(name: str, symbol: str, volatile: bool) -> Effect | None:
+    if symbol == "path_open":  # The geometric popen(), which shares its name with C's.
+        return None
     for pattern, effect in _EFFECTS.items():
         if _one_of(pattern).fullmatch(name) or _one_of(pattern).fullmatch(symbol):
             return effect

@@ -10,6 +10,7 @@ from kingbase_mcp.engines.postgres.database import Database
 from kingbase_mcp.engines.postgres.dialect import Dialect
 from kingbase_mcp.engines.postgres.guard.bodies import read_body, read_statement
 from kingbase_mcp.engines.postgres.guard.code import Code
+from kingbase_mcp.engines.postgres.guard.credentials import Credentials
 from kingbase_mcp.engines.postgres.guard.effects import Verdict
 from kingbase_mcp.engines.postgres.guard.judge import Judge
 from kingbase_mcp.engines.postgres.guard.masking import mask_result
@@ -17,6 +18,7 @@ from kingbase_mcp.engines.postgres.guard.mentions import Mention, Use
 from kingbase_mcp.engines.postgres.guard.routines import Routines
 from kingbase_mcp.engines.postgres.guard.shadowing import Shadows
 from kingbase_mcp.engines.postgres.guard.signals import signalled_pid
+from kingbase_mcp.engines.postgres.guard.views import Views
 from kingbase_mcp.engines.postgres.request import Step
 from kingbase_mcp.engines.result import Result
 from kingbase_mcp.errors import Refusal
@@ -37,7 +39,9 @@ WHERE proname OPERATOR(pg_catalog.=) ANY($1) AND NOT xmin OPERATOR(pg_catalog.=)
 class Guard:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self._routines, self._shadows = Routines(database), Shadows(database)
+        self._views = Views(database)
+        self._routines, self._shadows = Routines(database, self._views), Shadows(database)
+        self._credentials = Credentials(database)
         self._allowed = {
             name.lower().removesuffix("()").replace('"', "") for name in database.settings.allow_functions
         }
@@ -52,10 +56,14 @@ class Guard:
             checked.level, checked.cause = Mode.ADMIN, "Signalling a session"
             checked.signalled_pid, checked.escapes = pid, True
             return checked
+        if checked.level and any(code.has_query for code in codes):
+            await self._views.refresh(dialect.syntax)
         verdict = await self._judge(checked, codes, dialect, self._routines, len(sql))
         # Only a plain read is run under its `proviso`, and a refusal should not outlast its cause.
         if verdict.assumed and (verdict.level or checked.level or gravest.plans_only or len(statements) > 1):
-            verdict = await self._judge(checked, codes, dialect, Routines(self._database), len(sql))
+            verdict = await self._judge(
+                checked, codes, dialect, Routines(self._database, self._views), len(sql)
+            )
         if verdict.forbidden:
             raise Refusal(f"{verdict.cause} is refused in every mode. {verdict.advice}".rstrip())
         if verdict.level > checked.level:
@@ -84,12 +92,15 @@ class Guard:
         dialect = await self._database.dialect()
         code = Code([], dialect.syntax)
         code.mentions = [Mention(Use.OID, oid) for oid in function_oids]
-        return (await Judge(Routines(self._database), dialect, self._allowed).follow([code], None)).escapes
+        return (
+            await Judge(Routines(self._database, self._views), dialect, self._allowed).follow([code], None)
+        ).escapes
 
     def forget(self) -> None:
         """For after DDL."""
         self._routines.forget()
         self._shadows.forget()
+        self._views.forget()
 
     def mask(self, checked: Checked, result: Result) -> None:
         if checked.sensitive:
@@ -108,6 +119,8 @@ class Guard:
         is_plain = alone and set(path).isdisjoint(dialect.catalog_schemas)
         running = [code for code in codes if code.key(0) not in _ONLY_NAMING]
         verdict = await judge.follow(running, (*dialect.catalog_schemas, *path) if is_plain else None, size)
+        if not verdict.forbidden:
+            await self._credentials.refuse_exposure(judge.risks)
         if tables:
             used = {mention.word for mention in judge.mentions if mention.use is not Use.FIELD}
             await self._shadows.refuse_stand_ins(tables[0], used, path, dialect.catalog_schemas)
@@ -121,6 +134,7 @@ class Guard:
         judge = Judge(self._routines, dialect, self._allowed, checked.params)
         verdict = await judge.follow(rivals, None, size)
         checked.sensitive |= verdict.sensitive
+        await self._credentials.refuse_exposure(judge.risks)
         if verdict.forbidden or verdict.level > checked.level:
             raise Refusal(
                 f"{verdict.cause} is one of two ways in which this server may read the SQL. "

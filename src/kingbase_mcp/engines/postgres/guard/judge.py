@@ -12,12 +12,20 @@ from kingbase_mcp.engines.postgres.guard.catalogs import is_harmless_member, sys
 from kingbase_mcp.engines.postgres.guard.code import Code
 from kingbase_mcp.engines.postgres.guard.compiled import RUNS_ITS_ARGUMENTS
 from kingbase_mcp.engines.postgres.guard.effects import Effect, Verdict
+from kingbase_mcp.engines.postgres.guard.masking import USERS_VIEW
 from kingbase_mcp.engines.postgres.guard.mentions import Mention, Use
 from kingbase_mcp.engines.postgres.guard.resolution import resolve
 from kingbase_mcp.engines.postgres.guard.routines import Routine, Routines
-from kingbase_mcp.engines.postgres.guard.sensitivity import secret_effects, sensitive_sources
+from kingbase_mcp.engines.postgres.guard.sensitivity import (
+    Risk,
+    is_one_call,
+    picks_rows,
+    returns_source,
+    risks,
+    sensitive_sources,
+)
 from kingbase_mcp.sql.lexer import tokenize
-from kingbase_mcp.sql.tokens import NUMBER, PLACEHOLDER, STRING, string_of
+from kingbase_mcp.sql.tokens import NUMBER, Token
 
 _DEEPEST_SQL_IN_SQL = 8
 
@@ -47,7 +55,11 @@ class Judge:
         self._params, self._shadowed, self._plans_only = params, shadowed, plans_only
         self._seen: set[tuple[str, bool, bool]] = set()
         self._verdict = Verdict()
+        self._visits: list[_Visit] = []
+        self._readers: list[tuple[_Visit, set[str], bool]] = []
+        """The code that names a source of credentials, with those names and whether it is masked."""
         self.mentions: list[Mention] = []
+        self.risks: list[Risk] = []
 
     async def follow(self, codes: Sequence[Code], path: Collection[str] | None, size: int = 0) -> Verdict:
         """`size` is that of the codes' text."""
@@ -57,7 +69,35 @@ class Judge:
             self.mentions += mentions
             found = await self._routines.find(mentions, self._dialect.syntax, self._verdict.assumed)
             visits = await without_stalling(size, partial(self._deeper, visits, found))
+        for visit in self._visits:
+            self._note_sources(visit, await self._routines.views.read_by(visit.code))
+        if self._readers:
+            self.risks = await without_stalling(size, self._risks)
         return self._verdict
+
+    def _note_sources(self, visit: _Visit, views: list[Token]) -> None:
+        code = Code([*views, *visit.code.tokens], visit.code.syntax) if views else visit.code
+        named = sensitive_sources(code, self._shadowed, "information_schema" in (visit.path or ()))
+        if not named:
+            return
+        is_plain = "CURRENT_SETTING" in named and picks_rows(code, in_body=bool(visit.calls))
+        masked = named - {"CURRENT_SETTING"} if is_plain else set(named)
+        if views and returns_source(Code(views, code.syntax), masked):
+            masked.add(USERS_VIEW)
+        self._verdict.sensitive |= masked
+        if not visit.allowed:
+            is_masked = USERS_VIEW in masked if views else bool(masked)
+            self._readers.append((visit._replace(code=code), named, is_masked))
+
+    def _risks(self) -> list[Risk]:
+        """What a function returns can be computed on, unless the statement does nothing but call it."""
+        only_calls = len(self._visits) == 2 and is_one_call(self._visits[0].code)
+        found: list[Risk] = []
+        for (code, _, calls, _), named, is_masked in self._readers:
+            params = () if calls else self._params
+            is_result = is_masked and (only_calls or not calls)
+            found += risks(code, named, params, self._routines.row_functions, bool(calls), is_result)
+        return found
 
     def _deeper(self, visits: list[_Visit], found: dict[str | int, list[Routine]]) -> list[_Visit]:
         return [deeper for visit in visits for deeper in self._inspect(visit, found)]
@@ -65,9 +105,7 @@ class Judge:
     def _inspect(self, visit: _Visit, found: dict[str | int, list[Routine]]) -> Iterator[_Visit]:
         code = visit.code
         effects = [*code.effects, *system_effects(code, self._dialect, self._shadowed)]
-        if sources := sensitive_sources(code, self._shadowed, in_body=bool(visit.calls)):
-            self._verdict.sensitive |= sources
-            effects += secret_effects(code)
+        self._visits.append(visit)
         if code.syntax.kingbase:
             effects += vendor_effects(code, self._allowed)
         for effect in effects:
@@ -117,14 +155,9 @@ class Judge:
         for argument in code.arguments(mention.at):
             if not argument or [code.key(at) for at in argument[1:4]] not in ([], ["::", "TEXT"]):
                 return None
-            token, text = code.tokens[argument[0]], None
-            if token.kind is STRING:
-                text = string_of(token, code.syntax)
-            elif token.kind is PLACEHOLDER and not visit.calls:
-                number = int(token.text[1:20])
-                text = str(self._params[number - 1]) if 0 < number <= len(self._params) else None
-            elif token.kind is NUMBER:
+            if code.tokens[argument[0]].kind is NUMBER:
                 continue
+            text = code.constant(argument[0], () if visit.calls else self._params)
             if text is None:
                 return None
             texts.append(text)

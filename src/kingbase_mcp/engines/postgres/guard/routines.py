@@ -14,6 +14,7 @@ from kingbase_mcp.engines.postgres.guard.code import Code
 from kingbase_mcp.engines.postgres.guard.compiled import UNKNOWN, effect_of
 from kingbase_mcp.engines.postgres.guard.effects import Effect
 from kingbase_mcp.engines.postgres.guard.mentions import CALL, Mention, Use
+from kingbase_mcp.engines.postgres.guard.views import VERSION, Views
 from kingbase_mcp.errors import Refusal
 from kingbase_mcp.sql.lexer import tokenize
 from kingbase_mcp.sql.syntax import Syntax
@@ -121,9 +122,12 @@ class _Meaning:
 
 
 class Routines:
-    def __init__(self, database: Database) -> None:
-        self._database = database
+    def __init__(self, database: Database, views: Views) -> None:
+        """`views` is brought up to date in the round trips that are made here anyway."""
+        self._database, self.views = database, views
         self._known: Brief[str | int, _Meaning] = Brief()
+        self.row_functions: set[str | int] = set()
+        """The words seen so far that name a function which takes a whole row."""
 
     def forget(self) -> None:
         self._known.clear()
@@ -149,6 +153,8 @@ class Routines:
         if missing:
             await self._fill(missing, syntax)
             for word, meaning in missing.items():
+                if any(routine.takes_row and 1 in routine.arguments for routine in meaning.routines):
+                    self.row_functions.add(word)
                 if any(routine.effect or routine.code for routine in meaning.routines):
                     found[word] = meaning.routines
                 else:
@@ -161,10 +167,12 @@ class Routines:
         oids = [word for word in wanted if isinstance(word, int)]
         # How these are folded depends on the server's settings and encoding.
         any_case = syntax.kingbase or not "".join(names).isascii()
-        functions, domains = await self._database.fetch(
+        functions, domains, version = await self._database.fetch(
             Query(_matching(_FUNCTIONS, any_case), (names, oids)),
             Query(_matching(_DOMAINS, any_case), (names,)),
+            VERSION,
         )
+        await self.views.update(version, syntax)
         for row in map(_Found._make, functions):
             meaning = wanted[int(row.word) if row.route == "oid" else row.word]
             if not row.uncallable:
