@@ -52,6 +52,7 @@ COMPUTING = [
     f"WITH c AS (SELECT prosrc {FAR}) SELECT reverse(x) FROM notes JOIN c AS d(x) ON true",
     f"WITH c AS (SELECT prosrc {FAR}) SELECT reverse(j::text) FROM (notes CROSS JOIN c) j",
     "SELECT reverse(t::text) FROM (TABLE pg_foreign_server) t",
+    "SELECT reverse(x::text) FROM pg_foreign_server s, LATERAL (VALUES (NULL), (s)) v(x)",
     "SELECT reverse(d) FROM pg_get_functiondef('far'::regproc) d",
     "SELECT n, c FROM pg_proc, generate_series(1, 60) n, chr(n) c WHERE substr(prosrc, n, 1) = c",
     "SELECT note FROM pg_proc, notes WHERE prosrc LIKE '%' || note",
