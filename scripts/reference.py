@@ -13,6 +13,7 @@ from kingbase_mcp.settings.database import LimitSettings, WriteSettings
 from kingbase_mcp.settings.http import HttpSettings
 from kingbase_mcp.settings.server import ServerSettings
 from kingbase_mcp.settings.sources import is_secret, shown_default
+from kingbase_mcp.settings.state import StateSettings
 from kingbase_mcp.tools.registry import BUILT_IN_TOOLS
 
 ROOT = Path(__file__).parents[1]
@@ -22,6 +23,7 @@ GROUPS = {
     "Access and limits": LimitSettings,
     "Writes": WriteSettings,
     "Server": ServerSettings,
+    "State": StateSettings,
     "HTTP": HttpSettings,
 }
 

@@ -211,3 +211,8 @@ def test_a_comment_that_cannot_be_converted_hides_nothing_else(postgres, encodin
             assert "客户" in listed and "sales \ufffd" in listed
             assert "sales \ufffd" in client.ok("kb_search", query="orders")
             assert "public.客户" in client.ok("kb_describe_table", table="orders, 客户")
+
+
+def test_params_sent_as_text_have_the_limit_of_a_message(database):
+    with serve(database.env) as client:
+        assert "200,000 JSON values" in client.error("kb_query", sql="SELECT 1", params=str([[0] * 300_000]))

@@ -63,7 +63,7 @@ def test_no_match_says_what_to_try(client, query):
     assert "kb_list_tables" in search(client, query)[0]
 
 
-@pytest.mark.parametrize("arguments", [{"query": " "}, {"query": "a" * 10_001}, {"query": "a", "limit": 0}])
+@pytest.mark.parametrize("arguments", [{"query": " "}, {"query": "a" * 10_001}, {"query": "a", "limit": -1}])
 def test_bad_arguments_are_named(client, arguments):
     assert list(arguments)[-1] in client.error("kb_search", **arguments)
 

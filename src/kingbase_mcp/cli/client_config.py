@@ -159,6 +159,7 @@ def _environment(settings: Settings, options: Namespace) -> dict[str, str]:
     env = {name.upper(): _text(name, getattr(settings, name)) for name in ordered}
     if settings.sqlite_path and not options.demo:
         env["DB_URL"] = f"sqlite:///{quote(settings.sqlite_path.absolute().as_posix(), safe='/:')}"
+        env["DB_URL"] += {"ro": "?mode=ro", "immutable": "?immutable=1"}.get(settings.sqlite_opening, "")
     return env | {name: f"YOUR_{name}" for name in variables}
 
 

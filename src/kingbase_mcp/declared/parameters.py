@@ -1,6 +1,5 @@
 """The `parameters` of a declared statement, as types that check a caller's values."""
 
-import json
 from collections.abc import Sequence
 from datetime import date
 from decimal import Decimal
@@ -11,6 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, TypeAdapter, WithJsonSchem
 from kingbase_mcp.declared.file import ParameterTable, Table
 from kingbase_mcp.declared.mistakes import Mistake, read_table, under
 from kingbase_mcp.declared.schema import Json, Parameter
+from kingbase_mcp.engines.params import read_json
 from kingbase_mcp.tools.base import MAX_PARAMS, SqlText
 
 
@@ -31,7 +31,7 @@ def _date(value: Any) -> Any:
 def from_json_text(value: Any) -> Any:
     """Some clients send an array as a string."""
     is_array = isinstance(value, str) and value.lstrip().startswith("[")
-    return json.loads(value, parse_float=Decimal) if is_array else value
+    return read_json(value) if is_array else value
 
 
 TYPES: dict[str, Any] = {

@@ -6,10 +6,9 @@ import re
 import mcp_types as types
 from pydantic import ValidationError
 
+from kingbase_mcp.engines.params import MAX_VALUES, count_values
 from kingbase_mcp.server.app import MAX_MESSAGE_BYTES
 
-MAX_VALUES = 200_000
-"""Parsed, a value of two bytes takes about a hundred, so a limit on bytes alone does not bound memory."""
 TOO_LONG = f"The message is over the limit of {MAX_MESSAGE_BYTES} bytes."
 
 _ID = rb'"id"\s*:\s*(-?\d{1,30}|"[\w .:-]{0,100}")\s*'
@@ -39,20 +38,10 @@ def check_size(data: bytes) -> int:
     """Refuses a message that is too large to parse. Returns about how many values it has."""
     if len(data) > MAX_MESSAGE_BYTES:
         raise Malformed(data, types.INVALID_REQUEST, TOO_LONG)
-    if (values := _count_separators(data)) > MAX_VALUES:
-        # Those inside strings do not count. A value has at most four quotes, with its key's.
-        unescaped = data.replace(b"\\\\", b"").replace(b'\\"', b"")
-        if unescaped.count(b'"') <= 4 * MAX_VALUES:
-            values = sum(map(_count_separators, unescaped.split(b'"')[::2]))
-    if values > MAX_VALUES:
+    if (values := count_values(data)) > MAX_VALUES:
         problem = f"The message is over the limit of {MAX_VALUES:,} JSON values. Send fewer at a time."
         raise Malformed(data, types.INVALID_REQUEST, problem)
     return values
-
-
-def _count_separators(data: bytes) -> int:
-    """One of these comes before each value in an array or object."""
-    return data.count(b",") + data.count(b"[") + data.count(b"{")
 
 
 def decode(data: bytes) -> types.JSONRPCMessage:
