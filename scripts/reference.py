@@ -5,15 +5,13 @@ from pathlib import Path
 
 from pydantic.fields import FieldInfo
 
-from kingbase_mcp.server.arguments import input_schema
-from kingbase_mcp.server.prompts import BUILT_IN_PROMPTS
-from kingbase_mcp.server.resources import BUILT_IN_RESOURCES
+from kingbase_mcp.server.built_in import BUILT_IN_PROMPTS, BUILT_IN_RESOURCES
+from kingbase_mcp.server.dispatch import input_schema
 from kingbase_mcp.settings.connection import ConnectionSettings
 from kingbase_mcp.settings.database import LimitSettings, WriteSettings
 from kingbase_mcp.settings.http import HttpSettings
-from kingbase_mcp.settings.server import ServerSettings
+from kingbase_mcp.settings.server import ServerSettings, StateSettings
 from kingbase_mcp.settings.sources import is_secret, shown_default
-from kingbase_mcp.settings.state import StateSettings
 from kingbase_mcp.tools.registry import BUILT_IN_TOOLS
 
 ROOT = Path(__file__).parents[1]

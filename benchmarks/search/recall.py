@@ -4,7 +4,7 @@ import asyncio
 
 from benchmarks.search.bm25 import Bm25
 from benchmarks.search.sets import load
-from kingbase_mcp.search.index import Index
+from kingbase_mcp.search.index import SearchIndex
 from kingbase_mcp.search.ranking import Ranking
 
 LIMIT = 10
@@ -18,7 +18,7 @@ def recall(index, rank, questions):
 
 
 def report(label, items, questions):
-    index = asyncio.run(Index.build(items))
+    index = asyncio.run(SearchIndex.build(items))
     baseline = Bm25(index.items)
     ours = recall(index, lambda question: Ranking(index, question, None, LIMIT).hits(), questions)
     plain = recall(index, lambda question: baseline.rank(question, LIMIT), questions)

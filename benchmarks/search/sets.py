@@ -8,8 +8,7 @@ import re
 import tomllib
 from pathlib import Path
 
-from kingbase_mcp.engines.inventory import ForeignKey, Item
-from kingbase_mcp.engines.schema import Name
+from kingbase_mcp.model.schema import ForeignKey, Item, Name
 
 HALVES = ("tuning", "held_out")
 COLUMN = re.compile(r"(\w+)(\*)?(?:>(\w+))?(?: (.+))?")

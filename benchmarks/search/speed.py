@@ -15,7 +15,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 from benchmarks.search.sets import load
-from kingbase_mcp.search.glossary import glossary
+from kingbase_mcp.search.words import glossary
 from tests.support.client import spawn
 from tests.support.postgres import any_postgres
 

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from kingbase_mcp.access import Mode
+
 
 class Failure(Exception):
     """Says what went wrong and what to do next. It never holds a secret."""
@@ -13,6 +15,19 @@ class SettingsError(Failure):
 
 class Refusal(Failure):
     """The guard, the access mode or a limit said no, and nothing was changed."""
+
+
+class ModeNeeded(Refusal):
+    """Dispatch adds where the mode is set, which only it knows."""
+
+    def __init__(self, problem: str, level: Mode, advice: str = "") -> None:
+        """`advice` is another way forward than a higher mode."""
+        super().__init__(f"{problem} {advice}".rstrip())
+        self.problem, self.level, self.advice = problem, level, advice
+
+
+class NotARead(ModeNeeded):
+    """A write was given to a tool that only reads."""
 
 
 class Unavailable(Failure):

@@ -7,8 +7,8 @@ import subprocess
 
 import pytest
 
-from kingbase_mcp.engines.postgres import connection, connector, pool
 from kingbase_mcp.engines.postgres import database as reads
+from kingbase_mcp.engines.postgres.wire import connection, connector
 from tests.support.client import COMMAND, ERAS, eventually, serve, spawn
 from tests.support.probing import ENDLESS, endless_pids, status
 from tests.support.wire import Listener, Relay, message, read_body
@@ -108,23 +108,23 @@ def test_a_statement_that_somebody_ends_is_not_run_again(database):
 
 
 def test_an_idle_connection_that_died_silently_is_replaced(database, monkeypatch):
-    monkeypatch.setattr(pool, "REST_SECONDS", 0)
-    monkeypatch.setattr(connection, "KNOCK_SECONDS", 0.5)
+    monkeypatch.setattr(connection, "PING_AFTER_SECONDS", 0)
+    monkeypatch.setattr(connection, "PING_SECONDS", 0.5)
     with Relay(database) as network, serve(network.database.env) as client:
         before = client.rows(PID)
         network.silence()
         assert client.rows(PID) != before
 
 
-def test_knocking_costs_no_round_trip_and_cuts_no_slow_statement_short(database, monkeypatch):
-    monkeypatch.setattr(pool, "REST_SECONDS", 0)
-    monkeypatch.setattr(connection, "KNOCK_SECONDS", 0.5)
+def test_a_ping_costs_no_round_trip_and_cuts_no_slow_statement_short(database, monkeypatch):
+    monkeypatch.setattr(connection, "PING_AFTER_SECONDS", 0)
+    monkeypatch.setattr(connection, "PING_SECONDS", 0.5)
     env = {"STATEMENT_TIMEOUT_MS": "800", "DB_SSLMODE": "disable"}
     with Relay(database) as network, serve(network.database.env | env) as client:
         client.rows(PID)
         network.writes.clear()
         client.rows(PID)
-        assert [write.startswith(connection.KNOCK) for write in network.writes] == [True]
+        assert [write.startswith(connection.PING) for write in network.writes] == [True]
         assert "57014" in client.error("kb_query", sql=ENDLESS)
         assert len(network.clients) == 1
 
@@ -159,7 +159,7 @@ def test_a_silent_host_does_not_hold_up_the_start(database):
 
 
 def test_connections_are_closed_when_idle_even_if_never_used(database, monkeypatch):
-    for module in pool, connector:
+    for module in connection, connector:
         monkeypatch.setattr(module, "IDLE_SECONDS", 0.3)
     with Relay(database) as network, serve(network.database.env) as client:
         eventually(lambda: network.clients and all(sock.fileno() == -1 for sock in network.clients))

@@ -46,6 +46,6 @@ def test_a_timeout_a_cancellation_and_a_cut_result_free_the_session(pooled, data
 
 
 def test_a_rested_connection_is_lent_through_it(pooled, monkeypatch):
-    monkeypatch.setattr("kingbase_mcp.engines.postgres.pool.REST_SECONDS", 0)
+    monkeypatch.setattr("kingbase_mcp.engines.postgres.wire.connection.PING_AFTER_SECONDS", 0)
     with serve(pooled.env) as client:
         assert [client.rows(f"SELECT {n}") for n in range(3)] == [[["0"]], [["1"]], [["2"]]]

@@ -109,7 +109,7 @@ def test_the_lower_limit_wins(db, route):
 
 
 def test_the_database_ends_a_preview_whose_link_went_silent(db, monkeypatch):
-    monkeypatch.setattr("kingbase_mcp.engines.postgres.session.ABANDONED_MS", 300)
+    monkeypatch.setattr("kingbase_mcp.engines.postgres.wire.session.ABANDONED_MS", 300)
 
     class Fails(Relay):
         def carry(self, data, target, client):

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import pytest
 
 from kingbase_mcp.engines.postgres.database import Query
-from kingbase_mcp.engines.postgres.diagnosis import health as checks
+from kingbase_mcp.engines.postgres.diagnosis import diagnostics as checks
 from kingbase_mcp.engines.postgres.diagnosis.server_health import old_transactions
 from tests.diagnose.workload import apply, shop
 from tests.support.client import eventually, serve

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from kingbase_mcp.engines.postgres.database import Database
-from kingbase_mcp.engines.postgres.guard import Guard
+from kingbase_mcp.engines.postgres.database import Postgres
+from kingbase_mcp.engines.postgres.guard.guard import Guard
 from kingbase_mcp.settings.database import DatabaseSettings
 from tests.support.client import serve
 
@@ -43,7 +43,7 @@ def open_guard():
     @contextmanager
     def opened(postgres, **settings):
         with asyncio.Runner() as runner:
-            database = Database(DatabaseSettings(db_url=postgres.url, **settings))
+            database = Postgres(DatabaseSettings(db_url=postgres.url, **settings))
             yield SyncGuard(runner, database)
             runner.run(database.pool.close())
 

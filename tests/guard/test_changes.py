@@ -3,7 +3,7 @@
 import pytest
 
 from kingbase_mcp.access import Mode
-from kingbase_mcp.engines.postgres.database import Database
+from kingbase_mcp.engines.postgres.database import Postgres
 from tests.support.client import serve
 
 HARMFUL = "length(pg_read_file('PG_VERSION'))"
@@ -61,9 +61,9 @@ def test_a_write_is_judged_afresh(database, open_guard):
 def test_an_unchanged_function_costs_no_round_trip(database, monkeypatch):
     define(database, "steady()", "1")
     sql = "SELECT steady(), count(*) OVER () FROM t TABLESAMPLE SYSTEM (1)"
-    batches, read = [], Database.read
+    batches, read = [], Postgres.read
     with serve(database.env) as session:
         session.rows(sql)
-        monkeypatch.setattr(Database, "read", lambda *given: batches.append(given) or read(*given))
+        monkeypatch.setattr(Postgres, "read", lambda *given: batches.append(given) or read(*given))
         session.rows(sql)
     assert len(batches) == 1

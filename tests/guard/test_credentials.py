@@ -5,7 +5,7 @@ import random
 import pytest
 
 from kingbase_mcp.engines.postgres.guard.code import Code
-from kingbase_mcp.engines.postgres.guard.sensitivity import risks, sensitive_sources
+from kingbase_mcp.engines.postgres.guard.credentials import risks, sensitive_sources
 from kingbase_mcp.sql.lexer import tokenize
 from kingbase_mcp.sql.syntax import POSTGRES
 from tests.support.client import serve

@@ -3,7 +3,7 @@
 import pytest
 
 from kingbase_mcp.access import Mode
-from kingbase_mcp.engines.postgres.guard import Guard
+from kingbase_mcp.engines.postgres.guard.guard import Guard
 from kingbase_mcp.errors import Refusal
 from kingbase_mcp.sql.syntax import Syntax
 

@@ -1,6 +1,6 @@
 import pytest
 
-from kingbase_mcp.engines.postgres.guard import mask_secrets
+from kingbase_mcp.sql.redaction import mask_secrets
 from tests.support.client import serve
 
 SECRET = "hunter2"

@@ -13,12 +13,12 @@ import pytest
 from mcp import MCPError
 from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
 
+from kingbase_mcp.model.params import MAX_VALUES
 from kingbase_mcp.server.app import MAX_MESSAGE_BYTES
 from kingbase_mcp.settings.http import HttpSettings
-from kingbase_mcp.tools import oversight
 from kingbase_mcp.transport.http import uvicorn_adapter
 from kingbase_mcp.transport.http.network import in_both_families
-from kingbase_mcp.transport.messages import MAX_VALUES
+from kingbase_mcp.writes import approvals as pending
 from tests.http.web import HELLO, listening, query, rpc, started
 from tests.support.certificates import issue
 from tests.support.client import COMMAND, eventually, spawn
@@ -129,7 +129,7 @@ def test_one_callers_previews_push_out_only_their_own(database, people, monkeypa
     def update(client, body, **arguments):
         return client.ok("kb_execute", sql=f"UPDATE notes SET body = '{body}' WHERE id = 2", **arguments)
 
-    monkeypatch.setattr(oversight, "MOST_APPROVALS", 4)
+    monkeypatch.setattr(pending, "MOST_APPROVALS", 4)
     with (
         listening(database.env, MCP_TOKENS_FILE=people, MCP_AUTH_TOKEN="shared", ACCESS_MODE="full") as web,
         web.bearing("shared").client("handshake") as ann,
@@ -144,14 +144,14 @@ def test_one_callers_previews_push_out_only_their_own(database, people, monkeypa
 
 
 def test_expired_previews_go_before_a_busy_callers(monkeypatch):
-    monkeypatch.setattr(oversight, "MOST_APPROVALS", 2)
-    approvals, promise = oversight.Approvals(), oversight.Promise(1, True)
+    monkeypatch.setattr(pending, "MOST_APPROVALS", 2)
+    approvals, promise = pending.Approvals(), pending.PreviewedChanges(1, True)
     with monkeypatch.context() as earlier:
-        earlier.setattr(oversight, "time", SimpleNamespace(perf_counter=lambda: float("-inf")))
+        earlier.setattr(pending, "time", SimpleNamespace(perf_counter=lambda: float("-inf")))
         approvals.put(b"expired", promise, "bob")
     for key in b"first", b"second":
         approvals.put(key, promise, "ann")
-    assert approvals.take(b"first", oversight.time.perf_counter()) == promise
+    assert approvals.take(b"first", pending.time.perf_counter()) == promise
 
 
 @pytest.mark.parametrize("wire", ["handshake", "stateless"])

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from kingbase_mcp.settings.state import StateSettings
+from kingbase_mcp.settings.server import StateSettings
 from kingbase_mcp.settings.token import read_or_create_token
 from tests.http.web import listening, started
 from tests.support.client import COMMAND

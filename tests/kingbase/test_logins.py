@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from kingbase_mcp.engines.postgres.driver.hashes import Sm3
+from kingbase_mcp.engines.postgres.wire.scram import Sm3
 from tests.support.client import serve
 from tests.support.kingbase import EDITIONS, kingbase
 

@@ -4,7 +4,7 @@ import socket
 
 import pytest
 
-from kingbase_mcp.engines.postgres.driver import LoginRefused, log_in
+from kingbase_mcp.engines.postgres.wire.login import LoginRefused, log_in
 from kingbase_mcp.errors import DatabaseError
 from kingbase_mcp.settings.connection import ConnectionSettings
 from tests.support.wire import message, read_message

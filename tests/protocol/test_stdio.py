@@ -111,8 +111,8 @@ def test_unread_stderr_stops_nothing_where_pipes_cannot_be_polled():
     script = """
 from kingbase_mcp import cli
 from kingbase_mcp.server import streams
-from kingbase_mcp.transport import pipes
-streams.CAN_POLL, pipes._can_watch = False, lambda _: False
+from kingbase_mcp.transport import stdio
+streams.CAN_POLL, stdio._can_watch = False, lambda _: False
 cli.main()
 """
     streams = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)

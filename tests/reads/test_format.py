@@ -7,9 +7,8 @@ from struct import pack
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kingbase_mcp.engines.postgres.reply import Reply
-from kingbase_mcp.engines.postgres.request import SYNC, Step
-from kingbase_mcp.engines.result import Budget, Result
+from kingbase_mcp.engines.postgres.wire.protocol import SYNC, BatchReply, Step
+from kingbase_mcp.model.result import Budget, Result
 from kingbase_mcp.render.table import as_json, as_table
 from tests.support.client import read_table
 
@@ -93,7 +92,7 @@ def test_rows_are_read_wherever_the_stream_is_split(result, piece, repeats):
     stream = (
         b"".join(map(data_row, result.rows)) * repeats + message(b"C", b"SELECT 1\0") + message(b"Z", b"I")
     )
-    reply = Reply([Step("SELECT"), SYNC])
+    reply = BatchReply([Step("SELECT"), SYNC])
     piece = max(piece, len(stream) // 500)
     for at in range(0, len(stream), piece):
         reply.feed(stream[at : at + piece])

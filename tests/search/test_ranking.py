@@ -6,17 +6,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.search.sets import load, read_tables
-from kingbase_mcp.engines.inventory import Item
-from kingbase_mcp.search.answer import answer
-from kingbase_mcp.search.glossary import initials
-from kingbase_mcp.search.index import Index
-from kingbase_mcp.search.words import stem, words
+from kingbase_mcp.model.schema import Item
+from kingbase_mcp.search.index import SearchIndex
+from kingbase_mcp.search.searcher import answer
+from kingbase_mcp.search.words import initials, stem, words
 
 BYSTANDERS = "language: a\norganic: b\ncorporate: c"
 
 
 def index_of(*tables):
-    return asyncio.run(Index.build(read_tables("s", "\n".join(tables))))
+    return asyncio.run(SearchIndex.build(read_tables("s", "\n".join(tables))))
 
 
 def names(index, question, limit=10):
@@ -137,13 +136,13 @@ def test_joins_are_guessed_only_where_names_tell(tables, expected):
 
 def test_no_join_is_guessed_between_unlike_types():
     city, trip = read_tables("s", "city: id*\ntrip: id*, city_id")
-    index = asyncio.run(Index.build([city, replace(trip, types=["text", "date"])]))
+    index = asyncio.run(SearchIndex.build([city, replace(trip, types=["text", "date"])]))
     assert not any(index.joins.neighbours)
 
 
 def test_the_tuning_questions_keep_their_recall():
     items, questions = load()
-    index = asyncio.run(Index.build(items))
+    index = asyncio.run(SearchIndex.build(items))
     found = [
         needed <= {(hit.item.schema, hit.item.name) for hit in answer(index, question).hits}
         for question, needed in questions["tuning"]
@@ -165,5 +164,5 @@ def test_any_names_give_distinct_hits_within_the_limit(tables, comment, question
         Item("s", name, "table", comment, columns, ["text"] * len(columns), columns[::-1])
         for name, columns in tables.items()
     ]
-    found = names(asyncio.run(Index.build(items)), question, limit=3)
+    found = names(asyncio.run(SearchIndex.build(items)), question, limit=3)
     assert len(set(found)) == len(found) <= 3

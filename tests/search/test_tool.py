@@ -113,7 +113,7 @@ def test_work_that_changes_no_name_keeps_the_index(blank, monkeypatch):
     blank.run("CREATE TABLE zebra (id int PRIMARY KEY)")
     with serve(blank.env) as client, blank.connect() as other:
         search(client, "zebra")
-        monkeypatch.delattr(searcher.Index, "build")
+        monkeypatch.delattr(searcher.SearchIndex, "build")
         other.run("TRUNCATE zebra; ANALYZE zebra; CREATE TEMP TABLE scratch (id int PRIMARY KEY)")
         other.run("""
             COMMENT ON TABLE scratch IS 'x'; COMMENT ON COLUMN scratch.id IS 'x';

@@ -9,10 +9,9 @@ from hypothesis import strategies as st
 from pg8000.exceptions import DatabaseError
 
 from kingbase_mcp.errors import Refusal
-from kingbase_mcp.sql.lexer import tokenize
+from kingbase_mcp.sql.lexer import STRING, name_of, string_of, tokenize
 from kingbase_mcp.sql.quoting import quote_literal, show_name
 from kingbase_mcp.sql.syntax import POSTGRES, SQLITE, Syntax
-from kingbase_mcp.sql.tokens import STRING, name_of, string_of
 
 NOISE = st.lists(
     st.sampled_from([*"'\"\\,$ \n\r*/-an`]", "''", "\\'", "$$", "$a$", "/*", "*/", "--", ",1"]), max_size=4

@@ -7,8 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kingbase_mcp.errors import Refusal
-from kingbase_mcp.sql.fragments import require_fragment
-from kingbase_mcp.sql.quoting import show_name
+from kingbase_mcp.sql.quoting import require_fragment, show_name
 from kingbase_mcp.sql.redaction import redact
 from kingbase_mcp.sql.statements import parse
 from kingbase_mcp.sql.syntax import POSTGRES, SQLITE, Syntax

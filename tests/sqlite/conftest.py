@@ -4,8 +4,8 @@ from urllib.parse import quote
 
 import pytest
 
-from kingbase_mcp.engines.result import Budget
 from kingbase_mcp.engines.sqlite.engine import SqliteEngine
+from kingbase_mcp.model.result import Budget
 from kingbase_mcp.settings.database import DatabaseSettings
 
 

@@ -2,9 +2,9 @@ import json
 
 import pytest
 
-from kingbase_mcp.engines.result import Budget
-from kingbase_mcp.engines.schema import Column, Constraint, Index, Name, Referrer
 from kingbase_mcp.errors import Failure, Refusal
+from kingbase_mcp.model.result import Budget
+from kingbase_mcp.model.schema import Column, Constraint, Index, Name, Referrer
 
 pytestmark = pytest.mark.anyio
 

@@ -9,10 +9,10 @@ from pathlib import PureWindowsPath
 
 import pytest
 
-from kingbase_mcp.engines.result import Budget
 from kingbase_mcp.engines.sqlite import pool
 from kingbase_mcp.engines.sqlite.connection import file_uri
 from kingbase_mcp.errors import DatabaseError, Overloaded, Unavailable
+from kingbase_mcp.model.result import Budget
 from tests.support.client import serve
 
 pytestmark = pytest.mark.anyio

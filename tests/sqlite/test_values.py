@@ -5,9 +5,9 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from kingbase_mcp.engines.result import Budget
 from kingbase_mcp.engines.sqlite.values import as_text
 from kingbase_mcp.errors import Failure
+from kingbase_mcp.model.result import Budget
 
 pytestmark = pytest.mark.anyio
 

@@ -6,7 +6,7 @@ from mcp_types import ElicitResult
 
 from kingbase_mcp.access import Caller
 from kingbase_mcp.server import app
-from kingbase_mcp.tools import oversight
+from kingbase_mcp.writes import approvals as pending
 from tests.support.client import COMMAND, ERAS
 from tests.writes.shop import Person, confirm
 
@@ -33,7 +33,7 @@ def test_a_confirmation_needs_a_preview_and_works_once(shop):
 
 
 def test_an_expired_preview_is_not_confirmed(shop, monkeypatch):
-    monkeypatch.setattr(oversight, "APPROVAL_SECONDS", 0)
+    monkeypatch.setattr(pending, "APPROVAL_SECONDS", 0)
     with shop.serve() as client:
         assert "Not run" in confirm(client, BUMP).text
     assert stock(shop) == 0
@@ -83,8 +83,8 @@ def test_of_racing_confirmations_one_wins(shop):
 
 
 def test_a_call_cannot_confirm_a_preview_made_after_it_arrived():
-    approvals, promise = oversight.Approvals(), oversight.Promise(1, True)
-    arrived = oversight.time.perf_counter() - 1
+    approvals, promise = pending.Approvals(), pending.PreviewedChanges(1, True)
+    arrived = pending.time.perf_counter() - 1
     approvals.put(b"call", promise)
     assert approvals.take(b"call", arrived) is None
     assert approvals.take(b"call", arrived + 2) == promise
@@ -136,7 +136,7 @@ class TestAsking:
 
 
 def test_a_late_yes_runs_nothing(lite, monkeypatch):
-    monkeypatch.setattr(oversight, "APPROVAL_SECONDS", 0)
+    monkeypatch.setattr(pending, "APPROVAL_SECONDS", 0)
     with lite.serve(Person()) as client:
         assert "too late" in client.error("kb_execute", sql=BUMP)
     assert stock(lite) == 0

@@ -12,8 +12,8 @@ from kingbase_mcp.access import LOCAL_CALLER
 from kingbase_mcp.cli.options import settings_from
 from kingbase_mcp.cli.startup import assemble, run_service
 from kingbase_mcp.engines.base import Engine
-from kingbase_mcp.engines.inventory import Item
 from kingbase_mcp.errors import Failure, SettingsError
+from kingbase_mcp.model.schema import Item
 from kingbase_mcp.render.errors import explain_failure
 from kingbase_mcp.server.dispatch import Dispatcher
 from kingbase_mcp.server.service import Service

@@ -21,7 +21,7 @@ from kingbase_mcp.settings.server import Settings
 from kingbase_mcp.settings.sources import as_variable, load_settings, read_env_file
 from kingbase_mcp.settings.token import read_or_create_token, read_token
 
-Json = dict[str, Any]
+ClientEntry = dict[str, Any]
 LOGIN = {"db_host", "db_port", "db_user", "db_password", "db_name"}
 TOKEN_PLACEHOLDER = "YOUR_MCP_AUTH_TOKEN"
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
@@ -31,22 +31,22 @@ LOOPBACK = ("localhost", "127.0.0.1", "::1")
 class Client:
     place: str
     section: str = "mcpServers"
-    stdio_fields: Json = field(default_factory=dict)
-    http_fields: Json = field(default_factory=dict)
+    stdio_fields: ClientEntry = field(default_factory=dict)
+    http_fields: ClientEntry = field(default_factory=dict)
     url_key: str = "url"
 
-    def document(self, entry: Json) -> Json:
+    def document(self, entry: ClientEntry) -> ClientEntry:
         return {self.section: {"kingbase": entry}}
 
-    def stdio(self, command: list[str], env: dict[str, str]) -> Json:
+    def stdio(self, command: list[str], env: dict[str, str]) -> ClientEntry:
         return self.stdio_fields | {"command": command[0], "args": command[1:], "env": env}
 
-    def http(self, url: str, token: str) -> Json:
+    def http(self, url: str, token: str) -> ClientEntry:
         return self.http_fields | {self.url_key: url, "headers": {"Authorization": f"Bearer {token}"}}
 
 
 class ClaudeDesktop(Client):
-    def http(self, url: str, token: str) -> Json:
+    def http(self, url: str, token: str) -> ClientEntry:
         """Its file takes no URL, so a bridge stands in. On Windows it mangles spaces in arguments."""
         bridge = ["npx", "-y", "mcp-remote", url, "--header", "Authorization:${AUTHORIZATION}"]
         plain = ["--allow-http"] if url.startswith("http:") else []
@@ -54,7 +54,7 @@ class ClaudeDesktop(Client):
 
 
 class Opencode(Client):
-    def stdio(self, command: list[str], env: dict[str, str]) -> Json:
+    def stdio(self, command: list[str], env: dict[str, str]) -> ClientEntry:
         return {"type": "local", "command": command, "environment": env}
 
 
@@ -77,7 +77,7 @@ CLIENTS = {
 }
 
 
-def http_configurations(url: str) -> Json:
+def http_configurations(url: str) -> ClientEntry:
     """For the console, which offers every client's."""
     return {
         name: {"place": client.place, "configuration": client.document(client.http(url, TOKEN_PLACEHOLDER))}

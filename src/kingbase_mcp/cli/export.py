@@ -14,11 +14,10 @@ from time import monotonic
 
 from kingbase_mcp.access import LOCAL_CALLER
 from kingbase_mcp.cli.options import settings_from
-from kingbase_mcp.cli.startup import databases_of, run_service
+from kingbase_mcp.cli.startup import databases_of, open_engine, run_service
 from kingbase_mcp.engines.base import Engine
-from kingbase_mcp.engines.opening import open_engine
-from kingbase_mcp.engines.result import Budget, Row
 from kingbase_mcp.errors import Failure, Refusal, SettingsError
+from kingbase_mcp.model.result import Budget, Row
 from kingbase_mcp.render.files import Csv, JsonLines
 from kingbase_mcp.server.dispatch import Dispatcher
 from kingbase_mcp.server.service import Service
@@ -34,7 +33,7 @@ PROGRESS_SECONDS = 0.2
 POLL_SECONDS = 0.05
 UNIT_SECONDS = {"ms": 0.001, "s": 1, "min": 60, "h": 3600, "d": 86400}
 
-Write = Callable[[bytes], object]
+WriteBytes = Callable[[bytes], object]
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -105,7 +104,7 @@ async def _export(call: Call, options: Namespace, form: type[Csv | JsonLines]) -
 
 
 class Output:
-    def __init__(self, write: Write, form: type[Csv | JsonLines], has_terminal: bool) -> None:
+    def __init__(self, write: WriteBytes, form: type[Csv | JsonLines], has_terminal: bool) -> None:
         self.rows = 0
         self._write, self._form = write, form
         self._writer: Csv | JsonLines | None = None
@@ -135,7 +134,7 @@ class Output:
 
 
 @asynccontextmanager
-async def _stdout(engine: Engine) -> AsyncIterator[Write]:
+async def _stdout(engine: Engine) -> AsyncIterator[WriteBytes]:
     """A database cannot end a statement whose rows wait to be sent, so here we keep its time limit."""
     writer, task = BackgroundWriter(STDOUT), asyncio.current_task()
     seconds = await _time_limit(engine)
@@ -168,7 +167,7 @@ async def _time_limit(engine: Engine) -> float:
 
 
 @asynccontextmanager
-async def _whole_file(path: Path, replace: bool) -> AsyncIterator[Write]:
+async def _whole_file(path: Path, replace: bool) -> AsyncIterator[WriteBytes]:
     """Written beside `path`, whose name it gets only when it is complete and on the disk."""
 
     def refuse_to_overwrite() -> None:

@@ -9,9 +9,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from kingbase_mcp.engines.opening import open_engine
-from kingbase_mcp.server.prompts import BUILT_IN_PROMPTS
-from kingbase_mcp.server.resources import BUILT_IN_RESOURCES
+from kingbase_mcp.engines.base import Engine
+from kingbase_mcp.server.built_in import BUILT_IN_PROMPTS, BUILT_IN_RESOURCES
 from kingbase_mcp.server.service import Service
 from kingbase_mcp.server.streams import LogHandler
 from kingbase_mcp.settings.database import DatabaseSettings
@@ -80,3 +79,13 @@ def run_service(
             return runner.run(supervised())
         except asyncio.CancelledError:
             return 128 + signal.SIGTERM
+
+
+def open_engine(settings: DatabaseSettings) -> Engine:
+    if settings.sqlite_path:
+        from kingbase_mcp.engines.sqlite.engine import SqliteEngine
+
+        return SqliteEngine(settings)
+    from kingbase_mcp.engines.postgres.engine import PostgresEngine
+
+    return PostgresEngine(settings)

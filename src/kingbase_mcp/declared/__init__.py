@@ -3,6 +3,6 @@
 A Python handler imports `Database` and `ToolError` from here.
 """
 
-from kingbase_mcp.declared.handle import Database, ToolError
+from kingbase_mcp.declared.handlers import Database, ToolError
 
 __all__ = ["Database", "ToolError"]

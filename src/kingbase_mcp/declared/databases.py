@@ -4,8 +4,7 @@ import re
 from pathlib import Path
 from typing import Any, get_args
 
-from kingbase_mcp.declared.file import Table, check_name, opened
-from kingbase_mcp.declared.mistakes import Mistake, refuse_unknown_keys, under
+from kingbase_mcp.declared.file import ConfigError, TomlTable, check_name, opened, refuse_unknown_keys, under
 from kingbase_mcp.settings.connection import SYSTEM_ROOTS, ConnectionSettings
 from kingbase_mcp.settings.database import DatabaseSettings
 from kingbase_mcp.settings.server import Settings
@@ -42,15 +41,15 @@ def named_variables(path: Path, server: Settings) -> list[str]:
     return names
 
 
-def _database(table: Table, folder: Path, server: Settings) -> DatabaseSettings:
+def _database(table: TomlTable, folder: Path, server: Settings) -> DatabaseSettings:
     values = {name: getattr(server, name) for name in INHERITED & server.model_fields_set}
     values |= _own_values(table, server)
     try:
         with under():
             settings = DatabaseSettings.model_validate(_with_paths_from(folder, values))
-    except Mistake as mistake:  # It speaks of variables, and the file has keys.
+    except ConfigError as mistake:  # It speaks of variables, and the file has keys.
         problem = re.sub(r"\bDB_([A-Z_]+)", lambda variable: variable[1].lower(), mistake.problem)
-        raise Mistake(problem, *(key.removeprefix("db_") for key in mistake.keys)) from None
+        raise ConfigError(problem, *(key.removeprefix("db_") for key in mistake.keys)) from None
     changes: dict[str, Any] = {}
     if settings.sqlite_path:
         changes["db_name"] = str(folder / settings.sqlite_path.expanduser())
@@ -59,20 +58,22 @@ def _database(table: Table, folder: Path, server: Settings) -> DatabaseSettings:
     return settings.model_copy(update=changes)
 
 
-def _own_values(table: Table, server: Settings) -> Table:
-    values: Table = {}
+def _own_values(table: TomlTable, server: Settings) -> TomlTable:
+    values: TomlTable = {}
     for written, value in table.items():
         key = written.removeprefix("db_").removesuffix("_env")
         refuse_unknown_keys({key: value}, SETTING_OF_KEY)
         name = SETTING_OF_KEY[key]
         if name in values:
-            raise Mistake(f"{key} is given twice; keep one", written)
+            raise ConfigError(f"{key} is given twice; keep one", written)
         if written.endswith("_env"):
             value = _variable(str(value), written, server)
         # As text, like a variable's value. Otherwise `max_rows = true` would count as 1.
         values[name] = str(value) if isinstance(value, int) else value
     if not values.keys() & {"db_url", "db_host", "db_name"}:
-        raise Mistake('missing; add url = "kingbase://user@host:54321/name" or "sqlite:///file.db"', "url")
+        raise ConfigError(
+            'missing; add url = "kingbase://user@host:54321/name" or "sqlite:///file.db"', "url"
+        )
     return values
 
 
@@ -80,10 +81,10 @@ def _variable(name: str, key: str, server: Settings) -> str:
     if value := server.variable(name):
         return value
     shown = name if VARIABLE_NAME.fullmatch(name) else "that it names"
-    raise Mistake(f"the environment variable {shown} is not set; set it, or give an --env-file", key)
+    raise ConfigError(f"the environment variable {shown} is not set; set it, or give an --env-file", key)
 
 
-def _with_paths_from(folder: Path, values: Table) -> Table:
+def _with_paths_from(folder: Path, values: TomlTable) -> TomlTable:
     url = values.get("db_url")
     values = (parse_url(url) if isinstance(url, str) else {}) | values
     for name, value in values.items():

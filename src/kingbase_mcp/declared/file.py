@@ -1,20 +1,75 @@
-"""The keys of the configuration file. People keep these files, so a key never changes its meaning."""
+"""The configuration file's keys and errors. People keep these files, so a key never changes its meaning."""
 
 import re
 import tomllib
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from decimal import Decimal
+from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BeforeValidator, Field, StringConstraints, ValidationInfo, field_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    Field,
+    StringConstraints,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+)
 
-from kingbase_mcp.declared.mistakes import Mistake, read_table
-from kingbase_mcp.errors import SettingsError
+from kingbase_mcp.errors import Failure, SettingsError
 from kingbase_mcp.settings.fields import AnyCase, Group, ModeName
-from kingbase_mcp.settings.sources import read_text
+from kingbase_mcp.settings.sources import first_problem, read_text
+
+M = TypeVar("M", bound=BaseModel)
+
+
+class ConfigError(Failure):
+    def __init__(self, problem: str, *keys: str) -> None:
+        super().__init__(f"{'.'.join(keys)}: {problem}" if keys else problem)
+        self.problem, self.keys = problem, keys
+
+
+@contextmanager
+def under(*keys: str) -> Iterator[None]:
+    """Whatever fails inside is a mistake under these keys."""
+    keys = tuple(filter(None, keys))
+    try:
+        yield
+    except ConfigError as mistake:
+        raise ConfigError(mistake.problem, *keys, *mistake.keys) from None
+    except ValidationError as error:
+        key, problem = first_problem(error)
+        raise ConfigError(problem, *keys, *filter(None, [key])) from None
+    except (Failure, ValueError) as error:
+        raise ConfigError(str(error), *keys) from None
+
+
+def advise(typed: str, known: Iterable[str]) -> str:
+    known = list(known)
+    near = get_close_matches(typed.lower(), known, 1, cutoff=0.7)
+    near += [name for name in known if name.startswith(typed.lower())]
+    return f"did you mean {near[0]}?" if near else f"use one of {', '.join(known)}"
+
+
+def refuse_unknown_keys(table: Mapping[str, Any], known: Iterable[str]) -> None:
+    known = list(known)
+    for key in table:
+        if key not in known:
+            raise ConfigError(f"no such key; {advise(key, known)}", key[:100])
+
+
+def read_table(model: type[M], table: Mapping[str, Any]) -> M:
+    refuse_unknown_keys(table, model.model_fields)
+    for key, field in model.model_fields.items():
+        if field.is_required() and key not in table:
+            raise ConfigError(f'missing; add {key} = "..."', key)
+    with under():
+        return model.model_validate(table)
+
 
 FORMAT = 1
 NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
@@ -33,9 +88,9 @@ def _listed_tables(value: Any) -> Any:
     return value
 
 
-Table = dict[str, Any]
-NamedTables = Annotated[dict[str, Table], BeforeValidator(_named_tables), Field(default_factory=dict)]
-ListedTables = Annotated[list[Table], BeforeValidator(_listed_tables), Field(default_factory=list)]
+TomlTable = dict[str, Any]
+NamedTables = Annotated[dict[str, TomlTable], BeforeValidator(_named_tables), Field(default_factory=dict)]
+ListedTables = Annotated[list[TomlTable], BeforeValidator(_listed_tables), Field(default_factory=list)]
 Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Scalar = Literal["string", "integer", "number", "boolean", "date"]
@@ -111,13 +166,13 @@ def opened(path: Path) -> Iterator[ServerFile]:
     """A mistake that is found inside is reported with the file's name."""
     try:
         yield _read(path)
-    except Mistake as mistake:
+    except ConfigError as mistake:
         raise SettingsError(f"{path}: {mistake}") from None
 
 
 def check_name(name: str) -> None:
     if not NAME.fullmatch(name):
-        raise Mistake("a name has 1 to 64 ASCII letters, digits, _ or -")
+        raise ConfigError("a name has 1 to 64 ASCII letters, digits, _ or -")
 
 
 def _read(path: Path) -> ServerFile:
@@ -125,11 +180,11 @@ def _read(path: Path) -> ServerFile:
     try:
         tables = tomllib.loads(text, parse_float=Decimal)
     except tomllib.TOMLDecodeError as error:
-        raise Mistake(f"not valid TOML: {error}. {_syntax_advice(str(error), text)}") from None
+        raise ConfigError(f"not valid TOML: {error}. {_syntax_advice(str(error), text)}") from None
     if not tables:
-        raise Mistake("it declares nothing; `kingbase-mcp-server new DIR` writes one to start from")
+        raise ConfigError("it declares nothing; `kingbase-mcp-server new DIR` writes one to start from")
     if str(tables.get("format", FORMAT)) != str(FORMAT):
-        raise Mistake(f"this version reads format {FORMAT}; write that, or upgrade the server", "format")
+        raise ConfigError(f"this version reads format {FORMAT}; write that, or upgrade the server", "format")
     return read_table(ServerFile, tables)
 
 

@@ -8,19 +8,18 @@ from enum import Enum
 from typing import Any, NamedTuple
 
 from kingbase_mcp.access import Mode
-from kingbase_mcp.declared.mistakes import Mistake, under
-from kingbase_mcp.engines.base import Engine
-from kingbase_mcp.engines.checked import Checked, Param
-from kingbase_mcp.engines.postgres.request import param_text
-from kingbase_mcp.engines.result import Budget, Result
+from kingbase_mcp.declared.file import ConfigError, under
+from kingbase_mcp.engines.base import Checked, Engine
+from kingbase_mcp.engines.postgres.wire.protocol import param_text
 from kingbase_mcp.engines.sqlite.declared_text import DeclaredText
 from kingbase_mcp.errors import DatabaseError, Failure, Refusal
-from kingbase_mcp.render.cells import to_json
-from kingbase_mcp.sql.keywords import words
-from kingbase_mcp.sql.levels import WRITES
+from kingbase_mcp.model.params import Param
+from kingbase_mcp.model.result import Budget, Result
+from kingbase_mcp.render.table import to_json
+from kingbase_mcp.sql.commands import WRITES
+from kingbase_mcp.sql.lexer import PLACEHOLDER
 from kingbase_mcp.sql.statements import Statement, parse
-from kingbase_mcp.sql.syntax import Syntax
-from kingbase_mcp.sql.tokens import PLACEHOLDER
+from kingbase_mcp.sql.syntax import Syntax, words
 from kingbase_mcp.tools.base import Call
 
 PLANNED = words("SELECT VALUES TABLE").union(WRITES)
@@ -70,9 +69,9 @@ def read_sql(sql: str, parameters: int, syntax: Syntax) -> tuple[Statement, ...]
     """The server has not been asked for its dialect yet, so SQL that any of them can read passes."""
     try:
         return _read_as(sql, parameters, syntax)
-    except Mistake:
+    except ConfigError:
         for other in () if syntax.family == "sqlite" else KINGBASE_SYNTAXES:
-            with suppress(Mistake):
+            with suppress(ConfigError):
                 return _read_as(sql, parameters, other)
         raise
 
@@ -82,7 +81,7 @@ def _read_as(sql: str, parameters: int, syntax: Syntax) -> tuple[Statement, ...]
         statements = parse(sql, syntax)
         _match_placeholders(statements, parameters, syntax.family == "sqlite")
         if len(statements) > 1 and (parameters or not any(statement.level for statement in statements)):
-            raise Mistake("has several statements, which only a write without parameters may; keep one")
+            raise ConfigError("has several statements, which only a write without parameters may; keep one")
     return statements
 
 
@@ -131,10 +130,10 @@ def _match_placeholders(statements: Sequence[Statement], parameters: int, on_sql
     style = "? (or ?1, ?2)" if on_sqlite else "$1, $2"
     marks = {token.text for s in statements for token in s.tokens if token.kind is PLACEHOLDER}
     if on_sqlite and (foreign := [mark for mark in marks if mark[0] != "?"]):
-        raise Mistake(f"on SQLite, write {style} for the parameters, not {min(foreign)}")
+        raise ConfigError(f"on SQLite, write {style} for the parameters, not {min(foreign)}")
     wanted = max(statement.placeholders for statement in statements)
     if wanted != parameters:
-        raise Mistake(
+        raise ConfigError(
             f"has {wanted} placeholders for {parameters} parameters; write {style} for them, in their order"
         )
 

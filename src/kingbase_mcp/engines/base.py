@@ -1,19 +1,54 @@
 """The one interface that tools see of a database."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal
 
-from kingbase_mcp.engines.checked import Checked, Param
-from kingbase_mcp.engines.inventory import Glance, Inventory
-from kingbase_mcp.engines.result import Budget, Result, Sink
-from kingbase_mcp.engines.schema import Name, Routine, Statistics, Table
+from kingbase_mcp.access import Mode
+from kingbase_mcp.errors import ModeNeeded, NotARead, Refusal
+from kingbase_mcp.model.changes import Effects
+from kingbase_mcp.model.params import Param
+from kingbase_mcp.model.report import Report
+from kingbase_mcp.model.result import Budget, Result, Sink
+from kingbase_mcp.model.schema import CatalogStamp, Inventory, Name, Routine, Statistics, Table
 from kingbase_mcp.settings.database import DatabaseSettings
+from kingbase_mcp.sql.statements import Statement
 from kingbase_mcp.sql.syntax import Syntax
 
-if TYPE_CHECKING:
-    from kingbase_mcp.engines.findings import Doctor
-    from kingbase_mcp.engines.writing import Writer
+
+@dataclass(slots=True)
+class Checked:
+    """Only `Engine.check` makes one. What no mode allows has been refused by then."""
+
+    statements: tuple[Statement, ...]
+    params: tuple[Param, ...]
+    schema: str | None
+    """The exact name of the schema that is searched first."""
+    level: Mode
+    """The highest level of anything in the statements, the bodies of called functions included."""
+    cause: str
+    """What needs that level, such as `DELETE` or `wipe(), which runs DELETE`."""
+    escapes: bool = False
+    """A function that it calls may have an effect that outlasts a rollback, even when it is only planned."""
+    advice: str = ""
+    """Another way forward than a higher mode."""
+
+    def require(self, mode: Mode) -> None:
+        if self.level > mode:
+            message = f"{self.cause} needs access mode {self.level}, and this call has {mode}."
+            raise ModeNeeded(message, self.level, self.advice)
+
+    def single(self) -> Statement:
+        if len(self.statements) > 1:
+            raise Refusal(f"Send one statement a call; this has {len(self.statements)}.")
+        return self.statements[0]
+
+    def single_read(self) -> Statement:
+        if self.level > Mode.READONLY:
+            raise NotARead(f"{self.cause} is not a read.", self.level, self.advice)
+        return self.single()
+
 
 TableType = Literal["all", "table", "view"]
 PlanFormat = Literal["text", "json", "yaml"]
@@ -54,12 +89,48 @@ class Catalog(ABC):
         """All that the account may read, outside the built-in schemas."""
 
     @abstractmethod
-    async def glance(self, names: Sequence[Name], thorough: bool) -> Glance:
+    async def stamp(self, names: Sequence[Name], thorough: bool) -> CatalogStamp:
         """Row estimates for `names`, and signs of a change in the inventory, in one round trip."""
 
     async def routines(self, name: Name) -> list[Routine]:
         """Every overload, whatever the letter case."""
         return []
+
+
+class Diagnostics(ABC):
+    """Only reads. A caller's or a recorded statement is planned, and never run."""
+
+    @abstractmethod
+    async def health(self) -> Report: ...
+
+    @abstractmethod
+    async def slow_queries(self) -> Report: ...
+
+    @abstractmethod
+    async def activity(self) -> Report: ...
+
+    @abstractmethod
+    async def indexes(self, sql: str | None) -> Report:
+        """Advice for `sql`, or else for the slowest recorded statements."""
+
+
+BeforeCommit = Callable[[int | None], None]
+"""Is given the number of affected rows, and raises to have them rolled back.
+
+Before a statement that runs outside a transaction, it is given None.
+"""
+
+
+class Writer(ABC):
+    """Neither method holds a lock or a transaction once it has ended, and neither tries twice."""
+
+    @abstractmethod
+    async def preview(self, checked: Checked) -> Effects:
+        """Commits nothing."""
+
+    @abstractmethod
+    async def execute(self, checked: Checked, budget: Budget, before_commit: BeforeCommit) -> Effects:
+        """All or nothing. `budget` is for each statement's returned rows."""
 
 
 class Engine(ABC):
@@ -80,12 +151,12 @@ class Engine(ABC):
 
     @property
     @abstractmethod
-    def writer(self) -> "Writer":
+    def writer(self) -> Writer:
         """Its code is imported only now, since most sessions never write."""
 
     @property
     @abstractmethod
-    def doctor(self) -> "Doctor":
+    def diagnostics(self) -> Diagnostics:
         """Imported late too."""
 
     @abstractmethod

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 
 from kingbase_mcp.engines.lookup import unquote
+from kingbase_mcp.sql.lexer import STRING, Token
 from kingbase_mcp.sql.statements import Statement
-from kingbase_mcp.sql.tokens import STRING, Token
 
 NAME = r'(?:"(?:[^"]|"")++"|`[^`]++`|\[[^\]]++\]|[\w$]++)'
 _DELETE = re.compile(rf"\b(?:DELETE\s+FROM|MERGE\s+INTO)\s+(?:ONLY\s+)?(?:{NAME}\.)*({NAME})", re.IGNORECASE)

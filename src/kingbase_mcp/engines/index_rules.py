@@ -3,7 +3,7 @@
 from collections.abc import Collection, Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from kingbase_mcp.engines.findings import NOTICE, WARNING, Finding
+from kingbase_mcp.model.report import NOTICE, WARNING, Finding
 
 SMALL_TABLE_ROWS = 1000
 """Below this, reading a whole table is as quick as using an index."""

@@ -6,8 +6,8 @@ from difflib import get_close_matches
 from heapq import nlargest
 
 from kingbase_mcp.engines.base import Catalog
-from kingbase_mcp.engines.schema import Name, Table
 from kingbase_mcp.errors import DatabaseError, Failure
+from kingbase_mcp.model.schema import Name, Table
 from kingbase_mcp.sql.quoting import quote_name
 from kingbase_mcp.sql.syntax import POSTGRES
 

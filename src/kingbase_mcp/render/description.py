@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 
-from kingbase_mcp.engines.schema import Column, Constraint, Index, Routine, Table
+from kingbase_mcp.model.schema import Column, Constraint, Index, Routine, Table
 from kingbase_mcp.sql.quoting import show_name
 from kingbase_mcp.sql.syntax import Syntax
 

@@ -3,10 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from kingbase_mcp.engines.findings import NOTICE, Finding, Report
-from kingbase_mcp.engines.result import Budget, Result
-from kingbase_mcp.render.inline import one_line
-from kingbase_mcp.render.table import as_table, within
+from kingbase_mcp.model.report import NOTICE, Finding, Report
+from kingbase_mcp.model.result import Budget, Result
+from kingbase_mcp.render.table import as_table, one_line, within
 
 MOST_A_TOPIC, MOST_WAITS = 15, 45
 DEEPEST_INDENT = 8

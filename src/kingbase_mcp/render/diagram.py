@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from kingbase_mcp.engines.inventory import Item
-from kingbase_mcp.render.inline import brief
-from kingbase_mcp.search.index import Index
+from kingbase_mcp.model.schema import Item
+from kingbase_mcp.render.table import brief
+from kingbase_mcp.search.index import SearchIndex
 from kingbase_mcp.search.joins import Join
 
 COMMENT_CHARACTERS = 80
@@ -21,7 +21,7 @@ _NOT_IN_WORD = re.compile(r"[^A-Za-z0-9_\u4e00-\u9fff]+")
 _KEY_MARK = re.compile(r"(?:pk|fk|uk)\b", re.IGNORECASE | re.ASCII)
 
 
-def diagram(index: Index, schema: str, characters: int) -> str:
+def diagram(index: SearchIndex, schema: str, characters: int) -> str:
     """Always a whole diagram. To fit, it drops all columns but keys, then the least joined tables."""
     tables = [at for at, item in enumerate(index.items) if item.schema == schema and item.arguments is None]
     tables.sort(key=lambda at: (-len(index.joins.neighbours[at]), index.items[at].name))
@@ -47,7 +47,7 @@ def _fitting(parts: Iterator[tuple[str, int]], characters: int) -> Iterator[str]
         yield text
 
 
-def _parts(index: Index, tables: list[int], keys_only: bool) -> Iterator[tuple[str, int]]:
+def _parts(index: SearchIndex, tables: list[int], keys_only: bool) -> Iterator[tuple[str, int]]:
     """Each table with its joins to those before it and to other schemas, and the number of those joins."""
     items, drawn = index.items, set()
     waiting: dict[int, list[Join]] = {}

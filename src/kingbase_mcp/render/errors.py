@@ -1,6 +1,7 @@
 """A failure as text that says what to do next."""
 
-from kingbase_mcp.errors import DatabaseError, Failure
+from kingbase_mcp.access import Mode
+from kingbase_mcp.errors import DatabaseError, Failure, NotARead
 
 ADVICE = {
     "57014": "It ran past STATEMENT_TIMEOUT_MS or was cancelled. Narrow it, or look at kb_explain.",
@@ -13,6 +14,9 @@ LONGEST_PART = 2000
 
 
 def explain_failure(failure: Failure) -> str:
+    if isinstance(failure, NotARead):
+        tool = "kb_execute_ddl" if failure.level is Mode.ADMIN else "kb_execute"
+        return f"{failure.problem} It needs {tool} and access mode {failure.level}. {failure.advice}".rstrip()
     if not isinstance(failure, DatabaseError):
         return str(failure)
     code = f" (SQLSTATE {failure.sqlstate})" if failure.sqlstate else ""

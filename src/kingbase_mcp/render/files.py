@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 
-from kingbase_mcp.engines.result import Row
-from kingbase_mcp.render.cells import to_json
+from kingbase_mcp.model.result import Row
+from kingbase_mcp.render.table import to_json
 
 EXCEL_ROWS = 1_048_576
 _SIGNS = "=+\\-@＝＋－＠"

@@ -6,13 +6,10 @@ from collections.abc import Iterable, Iterator
 from itertools import islice, pairwise, takewhile
 from operator import eq
 
-from kingbase_mcp.engines.checked import Checked
-from kingbase_mcp.engines.result import Budget, Result
-from kingbase_mcp.engines.samples import SAMPLED_TABLES
-from kingbase_mcp.engines.writing import Basis, Change, Effects, count_of
-from kingbase_mcp.render.cells import table_lines, to_json
-from kingbase_mcp.render.inline import notice_lines
-from kingbase_mcp.render.table import as_table, within
+from kingbase_mcp.engines.base import Checked
+from kingbase_mcp.model.changes import SAMPLED_TABLES, Basis, Change, Effects, count_of
+from kingbase_mcp.model.result import Budget, Result
+from kingbase_mcp.render.table import as_table, notice_lines, table_lines, to_json, within
 
 MOST_TABLES = 30
 MOST_RESULTS = 5

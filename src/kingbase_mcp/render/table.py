@@ -1,13 +1,82 @@
-"""A result as text that fits the budget, and says what it leaves out."""
+"""Results and other text of the database's as lines that fit the budget, and say what they leave out."""
 
+import json
+import re
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from itertools import accumulate, chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from kingbase_mcp.engines.result import Budget, Clipped, Result, Row, clip
-from kingbase_mcp.render.cells import json_lines, table_lines, to_json
-from kingbase_mcp.render.inline import notice_lines
+from kingbase_mcp.model.result import Budget, Clipped, Result, Row, clip
+
+_NEEDS_QUOTES = re.compile(r'[|\x00-\x1f\x7f-\x9f]|\A(?:[\s"]|\Z|NULL\Z)|[\s\\]\Z')
+_AWKWARD_END = re.compile(r'\|(?:[| "]|NULL\||(?<=[ \\]\|))')
+to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+
+def cell(value: str | None) -> str:
+    if value is None:
+        return "NULL"
+    return to_json(value).replace("|", "\\|") if _NEEDS_QUOTES.search(value) else value
+
+
+def _are_plain(pieces: Sequence[str], cells: int) -> bool:
+    """Most values need no quotes, which a few scans of them all show faster than a look at each."""
+    joined = "|".join(["", *pieces, ""])
+    return joined.isprintable() and joined.count("|") == cells + 1 and not _AWKWARD_END.search(joined)
+
+
+def _cells(values: Sequence[Any]) -> Sequence[str]:
+    present = values if all(values) else [value for value in values if value is not None]
+    if not _are_plain(present, len(present)):
+        return list(map(cell, values))
+    return values if present is values else ["NULL" if value is None else value for value in values]
+
+
+def table_lines(rows: Sequence[Sequence[Any]]) -> list[str]:
+    """Each row without its outer bars."""
+    width = len(rows[0]) if rows else 0
+    with suppress(TypeError):  # from a NULL
+        lines = list(map("|".join, rows))
+        if not width or _are_plain(lines, len(rows) * width):
+            return lines
+    if len(rows) <= width:
+        return ["|".join(_cells(row)) for row in rows]
+    return list(map("|".join, zip(*map(_cells, zip(*rows, strict=True)), strict=True)))
+
+
+def json_lines(rows: Sequence[Row]) -> list[str]:
+    return list(map(to_json, rows))
+
+
+MOST_NOTICES, NOTICE_CHARACTERS = 10, 500
+
+
+def one_line(text: str) -> str:
+    """As a JSON string if need be, so that a name or a message cannot pass for a line of ours."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in to_json(text))
+
+
+def notice_lines(notices: Sequence[str], characters: int) -> list[str]:
+    """A few of the database's notices, warnings first, in at most a quarter of a reply of `characters`."""
+    lines: list[str] = []
+    room = characters // 4 - 30
+    distinct = sorted(dict.fromkeys(notices), key=lambda notice: not notice.startswith("WARNING"))
+    for notice in distinct[:MOST_NOTICES]:
+        if room >= 40:
+            lines.append(brief(one_line(notice), min(room, NOTICE_CHARACTERS)))
+            room -= len(lines[-1]) + 1
+    return lines if len(lines) == len(distinct) else [*lines, "(more notices are left out)"]
+
+
+def brief(text: str, characters: int) -> str:
+    """For a comment, whose exact white space does not matter."""
+    line = " ".join(text.split())
+    return line if len(line) <= characters else line[: characters - 1] + "…"
+
 
 FOOTER_ROOM = 200
 LINE_EXTRA = 3

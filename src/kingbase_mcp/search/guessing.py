@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from kingbase_mcp.engines.inventory import Item
+from kingbase_mcp.model.schema import Item
 
 MOST_RIVALS = 50
 
@@ -26,7 +26,7 @@ _BOUNDARY = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
 _NO_KEY_TYPE = re.compile(r"date|time|bool|real|double|float|json", re.IGNORECASE)
 
 
-class Key(NamedTuple):
+class JoinTarget(NamedTuple):
     """A column that identifies the rows of the table at `position`."""
 
     position: int
@@ -53,7 +53,7 @@ class Keys:
                 if not _GENERIC.fullmatch(name):
                     self._by_key[name].append(position)
 
-    def references(self, position: int) -> Iterator[tuple[str, Key]]:
+    def references(self, position: int) -> Iterator[tuple[str, JoinTarget]]:
         table = self._items[position]
         for column, kind, remark in zip(table.columns, table.types, table.remarks, strict=True):
             key = self._meant_by(column, table) or self._namesake(column, kind)
@@ -66,7 +66,7 @@ class Keys:
             ):
                 yield column, key
 
-    def _meant_by(self, column: str, table: Item) -> Key | None:
+    def _meant_by(self, column: str, table: Item) -> JoinTarget | None:
         whole = _squashed(column)
         if not (ending := whole.endswith(_ENDINGS) and _ENDING.search(whole)):
             return self._key_named(whole) if whole in self._by_key else None
@@ -74,26 +74,26 @@ class Keys:
             subject = name.removesuffix(ending[0])
             owner = self._likeliest(self._by_title.get(subject, ()), table)
             if owner is not None and (key := self._key_called(owner, name, ending[0])):
-                return Key(owner, key)
+                return JoinTarget(owner, key)
             if found := self._key_named(name):
                 return found
         return None
 
-    def _namesake(self, column: str, kind: str) -> Key | None:
+    def _namesake(self, column: str, kind: str) -> JoinTarget | None:
         """A column `city` refers to the table `city` if it has the type of its key; else it is a name."""
         title = column.lower()
         for owner in self._by_title.get(title, ())[:MOST_RIVALS]:
             table, key = self._items[owner], self._main_keys.get(owner)
             if key and len(table.name) <= len(title) + 2 and _type(table, key) == kind:
-                return Key(owner, key)
+                return JoinTarget(owner, key)
         return None
 
-    def _key_named(self, name: str) -> Key | None:
+    def _key_named(self, name: str) -> JoinTarget | None:
         """Of the tables with a key `aid`, the one that it belongs to has a name to match, and a short one."""
         rivals = self._by_key.get(name, [])
         if 1 < len(rivals) <= MOST_RIVALS:
             rivals = [min(rivals, key=lambda rival: _strangeness(name, self._items[rival]))]
-        return Key(rivals[0], self._main_keys[rivals[0]]) if len(rivals) == 1 else None
+        return JoinTarget(rivals[0], self._main_keys[rivals[0]]) if len(rivals) == 1 else None
 
     def _key_called(self, owner: int, name: str, key_word: str) -> str | None:
         """`city_code` means `city.city_code` or `city.code`. A name is a key only for want of another."""

@@ -8,7 +8,8 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple, Self, TypeAlias
 
-from kingbase_mcp.engines.inventory import Item, paced
+from kingbase_mcp.engines.pacing import paced
+from kingbase_mcp.model.schema import Item
 from kingbase_mcp.search.joins import Joins
 from kingbase_mcp.search.vocabulary import Spellings, Vocabulary
 from kingbase_mcp.search.words import terms, terms_and_characters
@@ -31,7 +32,7 @@ class Matches(NamedTuple):
     """The few items that are most plainly about the word."""
 
 
-class Index:
+class SearchIndex:
     """An item is known by its position in `items`, where the shortest names come first."""
 
     def __init__(self, items: Sequence[Item], joins: Joins) -> None:

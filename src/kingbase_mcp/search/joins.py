@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple, Self
 
-from kingbase_mcp.engines.inventory import Item, paced
+from kingbase_mcp.engines.pacing import paced
+from kingbase_mcp.model.schema import Item
 from kingbase_mcp.search.guessing import Keys
 
 HUB = 40

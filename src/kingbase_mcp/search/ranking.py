@@ -1,13 +1,106 @@
-"""Ranks items for a question. An answer takes several tables, so each is judged with those it joins."""
+"""Scores each table for a question, by the evidence in its names and comments."""
 
 import heapq
 import re
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from operator import neg
 from typing import NamedTuple
 
-from kingbase_mcp.search.evidence import Evidence, Profile
-from kingbase_mcp.search.index import Index
+from kingbase_mcp.search.index import SearchIndex
 from kingbase_mcp.search.joins import HUB, Way
+from kingbase_mcp.search.question import concepts
+from kingbase_mcp.search.words import terms
+
+Profile = Sequence[float]
+"""A score for each concept."""
+
+CANDIDATES = 60
+MOST_COPIES = 3
+MOST_ADDITIONS = 30_000
+TITLE_SWAY = 0.3
+_TITLE_PADDING = re.compile(r"(?i)^(?:t|tb|tbl|v|vw|dim|fact)_|(?<=..)(?:(?:基本)?信息|记录|档案)?表?$")
+
+
+class Evidence:
+    def __init__(self, index: SearchIndex, question: str) -> None:
+        self._index = index
+        self._concepts = concepts(question, index.vocabulary)
+        self._matches = [index.matches(concept.spellings) for concept in self._concepts]
+        self._weights = [
+            concept.weight * index.rarity(sum(matches.strengths.values()))
+            for concept, matches in zip(self._concepts, self._matches, strict=True)
+        ]
+        self._profiles: dict[int, Profile] = {}
+        self.asked: dict[str, float] = {}
+        """Every term that the question may mean, and how surely."""
+        for concept in self._concepts:
+            self.asked |= {t: sure for t, sure in concept.spellings.items() if sure > self.asked.get(t, 0)}
+
+    def candidates(self, schema: str | None, wanted: int) -> tuple[list[int], list[int]]:
+        """The items that deserve a closer look, and the further copies of those."""
+        totals = self._rough_totals(schema)
+        ranked = heapq.nlargest(
+            5 * max(wanted, CANDIDATES), zip(totals.values(), map(neg, totals), strict=True)
+        )
+        leaders = [
+            position for matches in self._matches for position in matches.leaders if position in totals
+        ]
+        seen: Counter[int] = Counter()
+        chosen: list[int] = []
+        copies: list[int] = []
+        for position in (-negated for _, negated in ranked):
+            family = self._index.families[position]
+            seen[family] += 1
+            (chosen if seen[family] <= MOST_COPIES else copies).append(position)
+        return list(dict.fromkeys(chosen[: max(wanted, CANDIDATES)] + leaders[:CANDIDATES])), copies
+
+    def _rough_totals(self, schema: str | None) -> dict[int, float]:
+        """The weightiest concepts first: in a huge database, those that are everywhere can be left out."""
+        totals: defaultdict[int, float] = defaultdict(float)
+        items, additions = self._index.items, 0
+        for weight, matches in sorted(zip(self._weights, self._matches, strict=True), key=lambda p: -p[0]):
+            for position, strength in matches.strengths.items():
+                if schema is None or items[position].schema == schema:
+                    totals[position] += strength * weight
+                    additions += 1
+            if additions > MOST_ADDITIONS:
+                break
+        return totals
+
+    def profile(self, position: int) -> Profile:
+        """A match in a title counts for more if that is the whole title: `order`, not `order_log`."""
+        if position not in self._profiles:
+            item = self._index.items[position]
+            titles = [terms(_TITLE_PADDING.sub("", title)) for title in (item.name, item.comment) if title]
+            sway = 1 + TITLE_SWAY * (2 * max(map(self._share_asked, titles), default=0) - 1)
+            in_title = set().union(*titles)
+            self._profiles[position] = [
+                matches.strengths.get(position, 0)
+                * weight
+                * (1 if concept.spellings.keys().isdisjoint(in_title) else sway)
+                for concept, matches, weight in zip(self._concepts, self._matches, self._weights, strict=True)
+            ]
+        return self._profiles[position]
+
+    def _share_asked(self, title: set[str]) -> float:
+        rarities = {term: self._index.title_rarity(term) for term in sorted(title)}
+        asked = sum(self.asked.get(term, 0) * rarity for term, rarity in rarities.items())
+        return asked / sum(rarities.values()) if asked else 0
+
+    def column_scores(self, position: int) -> list[float]:
+        """For each of an item's columns, how much of the question it has that the item's title has not."""
+        item = self._index.items[position]
+        title = terms(f"{item.name} {item.comment or ''}")
+        worth: dict[str, float] = {}
+        for concept, weight in zip(self._concepts, self._weights, strict=True):
+            share = weight if title.isdisjoint(concept.spellings) else weight / 4
+            worth |= {term: max(share * sure, worth.get(term, 0)) for term, sure in concept.spellings.items()}
+        return [
+            sum(sorted(worth.get(term, 0) for term in terms(f"{column} {remark or ''}")))
+            for column, remark in zip(item.columns, item.remarks, strict=True)
+        ]
+
 
 OWN = 0.5
 """What an item's own matches count for, beside those of its surroundings and of its team."""
@@ -29,7 +122,7 @@ class Team(NamedTuple):
 
 
 class Ranking:
-    def __init__(self, index: Index, question: str, schema: str | None, limit: int) -> None:
+    def __init__(self, index: SearchIndex, question: str, schema: str | None, limit: int) -> None:
         self.index, self.evidence = index, Evidence(index, question)
         self._question, self._schema, self._limit = question, schema, limit
         self._profile = self.evidence.profile

@@ -3,8 +3,7 @@
 import re
 from collections.abc import Collection, Iterator
 
-from kingbase_mcp.search.glossary import SAME, glossary
-from kingbase_mcp.search.words import stem
+from kingbase_mcp.search.words import SAME, glossary, stem
 
 Spellings = dict[str, float]
 """Terms of the database, each with how surely it is the word: 1 for the word itself."""

@@ -8,12 +8,11 @@ from mcp import MCPError
 from mcp.server.lowlevel import Server
 
 from kingbase_mcp import NAME, __version__
-from kingbase_mcp.server.confirmation import Elicitation, input_required
 from kingbase_mcp.server.content import ContentHandlers
-from kingbase_mcp.server.context import Context, caller_of, progress_reported
+from kingbase_mcp.server.context import Context, Elicitation, caller_of, input_required, progress_reported
 from kingbase_mcp.server.dispatch import Dispatcher
 from kingbase_mcp.server.service import Service
-from kingbase_mcp.tools.oversight import AnswerNeeded
+from kingbase_mcp.tools.base import DecisionNeeded
 
 MAX_MESSAGE_BYTES = 16 * 2**20
 UNCACHED = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private"}
@@ -36,7 +35,7 @@ def build_server(dispatcher: Dispatcher) -> Server[Any]:
         with progress_reported(ctx) if ctx.meta and "progress_token" in ctx.meta else nullcontext():
             try:
                 text, failed = await dispatcher.call_tool(tool, params.arguments or {}, caller, person, notes)
-            except AnswerNeeded as needed:
+            except DecisionNeeded as needed:
                 return input_required(needed)
         content = [{"type": "text", "text": part} for part in (text, *notes)]
         return {"content": content, "isError": failed, "resultType": "complete"}

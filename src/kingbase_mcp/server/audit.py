@@ -7,7 +7,7 @@ from pathlib import Path
 from time import perf_counter
 
 from kingbase_mcp.errors import Refusal, SettingsError
-from kingbase_mcp.render.cells import to_json
+from kingbase_mcp.render.table import to_json
 from kingbase_mcp.server.streams import stderr
 from kingbase_mcp.sql.redaction import redact
 from kingbase_mcp.tools.base import Call

@@ -6,8 +6,7 @@ from pathlib import Path
 
 from kingbase_mcp.declared.loading import load_declarations
 from kingbase_mcp.server.service import Service
-from kingbase_mcp.tools.base import Call
-from kingbase_mcp.tools.content import SCHEME, Prompt, PromptArgument, Resource
+from kingbase_mcp.tools.base import SCHEME, Call, Prompt, PromptArgument, Resource
 
 
 def configured(built_in: Service, path: Path) -> Service:
@@ -39,7 +38,7 @@ def _of_database(resource: Resource, name: str) -> Resource:
 
 def _choosing_a_database(prompt: Prompt, databases: Iterable[str]) -> Prompt:
     async def write(call: Call, arguments: Mapping[str, str]) -> str:
-        return f'Give database="{call.database}" to each tool.\n\n{await prompt.write(call, arguments)}'
+        return f'Give database="{call.database}" to each tool.\n\n{await prompt.render(call, arguments)}'
 
     argument = PromptArgument("database", f"One of {', '.join(databases)}; by default the first")
-    return replace(prompt, arguments=(*prompt.arguments, argument), write=write)
+    return replace(prompt, arguments=(*prompt.arguments, argument), render=write)

@@ -1,24 +1,24 @@
 """The one place that picks a tool, validates its arguments, audits, and turns failures into replies."""
 
 import logging
-from collections.abc import Awaitable, Iterator, Mapping
+import re
+from collections.abc import Awaitable, Collection, Iterator, Mapping
 from contextlib import suppress
-from functools import partial
+from functools import cache
 from time import perf_counter
 from typing import Any, NamedTuple
 
+from pydantic import ValidationError
+
 from kingbase_mcp.access import Caller, Mode
-from kingbase_mcp.engines.checked import ModeNeeded
 from kingbase_mcp.engines.lookup import suggest_names
-from kingbase_mcp.errors import DatabaseError, Failure, Refusal
+from kingbase_mcp.errors import DatabaseError, Failure, ModeNeeded, Refusal
 from kingbase_mcp.render.errors import explain_failure
-from kingbase_mcp.render.inline import notice_lines
-from kingbase_mcp.render.table import within
-from kingbase_mcp.server.arguments import FILLERS, input_schema, validate, without_unknown
+from kingbase_mcp.render.table import notice_lines, within
 from kingbase_mcp.server.audit import Audit
 from kingbase_mcp.server.service import Observer, Service
-from kingbase_mcp.tools.base import MAX_SQL_CHARACTERS, Call, Tool
-from kingbase_mcp.tools.oversight import AnswerNeeded, Approvals, Oversight, Person
+from kingbase_mcp.tools.base import MAX_SQL_CHARACTERS, Arguments, Call, DecisionNeeded, Person, Tool
+from kingbase_mcp.writes.flow import WriteFlow
 
 logger = logging.getLogger(__name__)
 LONGEST_NOTE = 300
@@ -36,7 +36,7 @@ class Dispatcher:
         self.tools = {tool.name: (only_sqlite and tool.on_sqlite) or tool for tool in service.tools}
         self.audit = Audit(service.settings.audit_log)
         self.observers: list[Observer] = [self.audit.record, *service.observers]
-        self._approvals = Approvals()
+        self._writes = WriteFlow(self.audit.announce)
         self._default = next(iter(service.engines))
 
     def definitions(self, caller: Caller) -> list[dict[str, Any]]:
@@ -67,7 +67,7 @@ class Dispatcher:
         """`notes` gets what is to be said of the call itself, apart from the text, which may be JSON."""
         call = self.begin(tool.name, caller, tool.database)
         if tool.level:
-            call.oversight = Oversight(self._approvals, partial(self.audit.announce, call), person)
+            call.writes, call.person = self._writes, person
         ignored: list[str] = []
         reply = await self.run(call, self._run_tool(tool, arguments, call, ignored))
         room = min(call.engine.settings.character_limit - len(reply.text) - 1, LONGEST_NOTE)
@@ -88,7 +88,7 @@ class Dispatcher:
                 failure.add_note(f"That takes {' and '.join(self._ways_to(failure.level, call))}.")
             notices = notice_lines(getattr(failure, "notices", ()), call.engine.settings.character_limit)
             text = "\n".join([explain_failure(failure), *getattr(failure, "__notes__", ()), *notices])
-        except AnswerNeeded:
+        except DecisionNeeded:
             outcome = "preview"
             raise
         except Exception as error:
@@ -160,3 +160,79 @@ class Dispatcher:
                 "openWorldHint": False,
             },
         }
+
+
+SHOWN = ("type", "enum", "items", "description")
+"""Gemini, OpenAI and VS Code each reject something richer, and bounds are not worth their tokens."""
+MOST_PROBLEMS = 5
+MOST_UNKNOWN = 100
+FILLERS: tuple[object, ...] = ("", 0, [], {})
+"""What clients put into an optional argument that they have no value for."""
+CLIENT_NOISE = {"toolCallId", "tool_call_id", "sessionId", "chatInput", "random_string", "_meta"}
+LIKENESS = 0.7
+
+
+@cache
+def input_schema(model: type[Arguments]) -> dict[str, Any]:
+    full = model.model_json_schema()
+    properties = {}
+    for name, declared in full["properties"].items():
+        merged = declared.get("anyOf", [{}])[0] | declared
+        properties[name] = {key: merged[key] for key in SHOWN if key in merged}
+    required = {"required": full["required"]} if "required" in full else {}
+    return {"type": "object", "properties": properties} | required
+
+
+def without_unknown(
+    given: Mapping[str, Any], known: Collection[str], writes: bool
+) -> tuple[dict[str, Any], list[str]]:
+    """The tool's own arguments, and the names of the others, if it is safe to ignore those."""
+    own = {name: value for name, value in given.items() if name in known and value is not None}
+    unknown = [name for name, value in given.items() if name not in known and value is not None]
+    if len(unknown) > MOST_UNKNOWN:
+        raise _bad([f"{len(unknown):,} are unknown, and the limit is {MOST_UNKNOWN}"])
+    if refused := [
+        f"{name[:100]}: no such argument (this tool takes {', '.join(known) or 'none'})"
+        for name in unknown
+        if not _is_noise(name, given[name]) and (writes or any(_resembles(name, real) for real in known))
+    ]:
+        raise _bad(refused)
+    return own, unknown
+
+
+def validate(model: type[Arguments], given: Mapping[str, Any]) -> Arguments:
+    """Filler counts as unset only where it is no valid value, and so cannot have been meant."""
+    try:
+        return model.model_validate(given)
+    except ValidationError as error:
+        problems = [
+            (str(problem["loc"][0]) if problem["loc"] else "arguments", problem["msg"])
+            for problem in error.errors(include_input=False)
+        ]
+    invalid = {name for name, _ in problems}.difference(input_schema(model).get("required", ()))
+    if filled := {name for name in invalid if given.get(name) in FILLERS}:
+        return validate(model, {name: value for name, value in given.items() if name not in filled})
+    raise _bad([f"{name}: {message.removeprefix('Value error, ')}" for name, message in problems])
+
+
+def _bad(problems: list[str]) -> Failure:
+    return Failure("Bad arguments. " + "; ".join(problems[:MOST_PROBLEMS]) + ".")
+
+
+def _is_noise(name: str, value: object) -> bool:
+    # n8n passes on its chat's action. Any other could be meant for the tool.
+    return name in CLIENT_NOISE or (name, value) == ("action", "sendMessage")
+
+
+def _resembles(typed: str, real: str) -> bool:
+    from difflib import SequenceMatcher  # Imported here to keep the start of the server quick.
+
+    words = re.findall("[A-Z]?[a-z]+|[A-Z]+", typed[:100])
+    typed, real = (re.sub(r"[\W_]", "", name[:100].lower()) for name in (typed, real))
+    return (
+        real in map(str.lower, words)
+        or (len(typed) > 2 and real.startswith(typed))
+        or (real == "database" and typed.startswith("db"))
+        or sorted(typed) == sorted(real)
+        or SequenceMatcher(None, typed, real).ratio() >= LIKENESS
+    )

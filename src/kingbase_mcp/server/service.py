@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Self
 from kingbase_mcp.engines.base import Engine
 from kingbase_mcp.errors import SettingsError
 from kingbase_mcp.settings.server import Settings
-from kingbase_mcp.tools.base import Call, Tool
-from kingbase_mcp.tools.content import Prompt, Resource
+from kingbase_mcp.tools.base import Call, Prompt, Resource, Tool
 
 if TYPE_CHECKING:
     from kingbase_mcp.declared.statements import DeclaredSql

@@ -1,15 +1,51 @@
 """The settings of one running server."""
 
+import errno
+import os
+import stat
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
+from kingbase_mcp import NAME
 from kingbase_mcp.settings.database import DatabaseSettings
 from kingbase_mcp.settings.fields import AnyCase, Group, Names
 from kingbase_mcp.settings.http import HttpSettings
-from kingbase_mcp.settings.state import StateSettings
+
+PLATFORM_FOLDERS = {"win32": "~/AppData/Local", "darwin": "~/Library/Application Support"}
+
+
+class StateSettings(Group):
+    state_dir: Path | None = Field(
+        None,
+        description="Private folder for what outlasts a restart, such as the generated token. "
+        "By default, `kingbase-mcp-server` in the platform's state folder.",
+    )
+
+    @property
+    def state_path(self) -> Path:
+        """Where the folder is, or would be; or raises OSError. To write there, use `make_state_dir`."""
+        platform = os.environ.get("XDG_STATE_HOME") or PLATFORM_FOLDERS.get(sys.platform, "~/.local/state")
+        try:
+            return (self.state_dir or Path(platform, NAME)).expanduser()
+        except RuntimeError:
+            raise FileNotFoundError(errno.ENOENT, "This account has no home folder") from None
+
+    def make_state_dir(self) -> Path:
+        """Returns the folder, which only this account can enter, or raises OSError."""
+        path = self.state_path
+        path.mkdir(0o700, parents=True, exist_ok=True)
+        if sys.platform != "win32":
+            status = path.stat()
+            # Root could change the mode of /tmp or of somebody's home, and would lock others out.
+            if status.st_uid != os.geteuid() or status.st_mode & stat.S_ISVTX:
+                raise PermissionError(errno.EPERM, "The folder is shared, or another account's", str(path))
+            if status.st_mode & 0o077:
+                path.chmod(0o700)
+        return path
 
 
 class ServerSettings(Group):

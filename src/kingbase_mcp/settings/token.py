@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
-from kingbase_mcp.settings.state import StateSettings
+from kingbase_mcp.settings.server import StateSettings
 
 FILE_NAME = "token"
 """It has the format of MCP_AUTH_TOKEN_FILE: the token alone, on one line."""

@@ -1,9 +1,10 @@
-"""Names and text as SQL that means just them."""
+"""Names, text and a caller's fragments as SQL that means just them."""
 
 import re
 
-from kingbase_mcp.sql.keywords import NOT_COLUMNS_BY_FAMILY
-from kingbase_mcp.sql.syntax import Syntax
+from kingbase_mcp.errors import Refusal
+from kingbase_mcp.sql.lexer import place, tokenize
+from kingbase_mcp.sql.syntax import NOT_COLUMNS_BY_FAMILY, Syntax, words
 
 _WORD = re.compile(r"(?![\d$])[\w$]+")
 
@@ -28,3 +29,30 @@ def quote_literal(text: str, syntax: Syntax) -> str:
         # An E string reads the same whatever the server's settings.
         return "E" + quoted.replace("\\", "\\\\")
     return quoted
+
+
+_LATER_CLAUSES = words("LIMIT OFFSET FETCH FOR UNION INTERSECT EXCEPT INTO")
+_CLOSERS = {"(": ")", "[": "]"}
+
+
+def require_fragment(text: str, syntax: Syntax, what: str) -> None:
+    """Refuses what could leave its clause. `what` names the argument. Put a line break after the text."""
+    try:
+        tokens = tokenize(text, syntax)
+    except Refusal as refusal:
+        raise Refusal(f"{what}: {refusal}") from None
+    if not tokens:
+        raise Refusal(f"{what} holds no SQL. Leave it out, or give an expression.")
+    expected: list[str] = []
+    for token in tokens:
+        if token.key in _CLOSERS:
+            expected.append(_CLOSERS[token.key])
+        elif expected and token.key == expected[-1]:
+            expected.pop()
+        elif token.key in (")", "]", ";") or (token.key in _LATER_CLAUSES and not expected):
+            raise Refusal(
+                f"{what} cannot hold the {token.key} at {place(text, token.start)}. "
+                "Give only that clause's expressions, or use kb_query."
+            )
+    if expected:
+        raise Refusal(f"{what} lacks a closing {expected[-1]}.")

@@ -1,20 +1,15 @@
 """What statements a text holds, and which access mode each needs by its own words."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
 from kingbase_mcp.access import Mode
 from kingbase_mcp.errors import Refusal
-from kingbase_mcp.sql.habits import tool_instead, unfenced
-from kingbase_mcp.sql.keywords import words
-from kingbase_mcp.sql.levels import ADMINISTRATION, READS, WRITES, Need, highest_write
-from kingbase_mcp.sql.lexer import place, tokenize
-from kingbase_mcp.sql.patterns import SPACE
-from kingbase_mcp.sql.prohibitions import refuse_forbidden
-from kingbase_mcp.sql.splitting import is_block, spans
-from kingbase_mcp.sql.syntax import Syntax
-from kingbase_mcp.sql.tokens import PLACEHOLDER, Token, name_of
+from kingbase_mcp.sql.commands import ADMINISTRATION, READS, WRITES, Need, highest_write, refuse_forbidden
+from kingbase_mcp.sql.lexer import PLACEHOLDER, SPACE, Token, name_of, place, tokenize
+from kingbase_mcp.sql.syntax import Syntax, words
 
 MOST_STATEMENTS = 10_000
 
@@ -140,3 +135,88 @@ def _placeholders(tokens: list[Token], syntax: Syntax) -> int:
             count += 1
             named.add(text)
     return count
+
+
+_TRANSACTION_WORDS = words("; TRANSACTION TRAN WORK ISOLATION READ NOT DEFERRABLE")
+_PROGRAMS = words("FUNCTION PROCEDURE PROC PACKAGE TRIGGER BODY")
+
+
+def spans(keys: Sequence[str], syntax: Syntax) -> Iterator[tuple[int, int]]:
+    """Each statement's first token and the one after its last, given the tokens' keys."""
+    start = 0
+    while start < len(keys):
+        if is_block(keys[start : start + 2], syntax):
+            end = len(keys)
+        elif keys[start] == "CREATE":
+            end = _end_of_definition(keys, start, syntax)
+        else:
+            try:
+                end = keys.index(";", start)
+            except ValueError:
+                end = len(keys)
+        if end > start:
+            yield start, end
+        start = end + 1
+
+
+def is_block(keys: Sequence[str], syntax: Syntax) -> bool:
+    """KingbaseES runs a bare BEGIN ... END or DECLARE ... as one statement, like DO."""
+    if not syntax.kingbase or len(keys) < 2:
+        return False
+    return keys[0] == "DECLARE" or (keys[0] == "BEGIN" and keys[1] not in _TRANSACTION_WORDS)
+
+
+def _end_of_definition(keys: Sequence[str], start: int, syntax: Syntax) -> int:
+    is_program = not _PROGRAMS.isdisjoint(keys[start + 1 : start + 5])
+    depth, in_body = 0, False
+    for index in range(start + 1, len(keys)):
+        key, before = keys[index], keys[index - 1]
+        depth += (key == "(") - (key == ")")
+        if in_body:
+            in_body = not (key == "END" and before in (";", "ATOMIC"))
+        elif depth > 0:
+            continue
+        elif key == ";":
+            return index
+        elif is_program and syntax.family == "sqlite":
+            in_body = key == "BEGIN"
+        elif is_program:
+            in_body = key == "ATOMIC" and before == "BEGIN"
+            if syntax.kingbase and (key == "BEGIN" or (before in ("AS", "IS") and key)):
+                # An unquoted PL/SQL body has no end that can be found without parsing it.
+                break
+    return len(keys)
+
+
+_FENCE = r"(?s)\s*+(?P<open>(?P<mark>`{3,}+|~{3,}+)(?:(?P<line>[\w+-]*+[ \t]*+\r?\n)|(?i:sql)\s)?)"
+_INSTEAD = {
+    r"SHOW\s+((FULL\s+)?TABLES|TABLE\s+STATUS)|\\d[tvm]?S?\+?\s*$|\\d[tvm]+\b|\.tables": "kb_list_tables",
+    r"SHOW\s+SCHEMAS|\\dn|\.databases": "kb_list_schemas",
+    r"SHOW\s+DATABASES|\\l(ist)?": "kb_list_schemas, or on PostgreSQL SELECT datname FROM pg_database",
+    r"""SHOW\s+(FULL\s+)?(COLUMNS|FIELDS|INDEX|INDEXES|KEYS|CREATE)|DESC|DESCRIBE
+        |\\(d|sf|sv)S?\+?\s+\S+|\.(schema|indexes)""": "kb_describe_table",
+    r"SHOW\s+(FULL\s+)?PROCESSLIST": "kb_diagnose",
+    r"\\d[ug]": "SELECT rolname FROM pg_roles",
+    r"\\dx": "SELECT extname FROM pg_extension",
+    r"\\d[a-z]*": "kb_list_tables or kb_describe_table, or query the catalog",
+}
+
+
+def unfenced(sql: str) -> str:
+    """SQL without the Markdown fence around it. Every other character keeps its line and column."""
+    if not sql.lstrip().startswith(("```", "~~~")) or not (fence := re.match(_FENCE, sql)):
+        return sql
+    body = sql[fence.end() :].rstrip()
+    if not body.endswith(fence["mark"]):
+        return sql
+    # As a comment, the first line stays in the statement, from whose start the server counts.
+    opening = "-- " + fence["open"][3:] if fence["line"] else " " * len(fence["open"])
+    return sql[: fence.start("open")] + opening + body.removesuffix(fence["mark"])
+
+
+def tool_instead(sql: str) -> str:
+    """Advice for a command of MySQL, psql or the SQLite shell; "" for anything else."""
+    for command, instead in _INSTEAD.items():
+        if re.match(rf"({command})(?![\w.])", sql[:200].rstrip("; \n"), re.IGNORECASE | re.VERBOSE):
+            return f"Use {instead}."
+    return ""

@@ -1,26 +1,53 @@
-"""What a tool is made of, and what it is given."""
+"""What tools, resources and prompts are made of, and what they are given."""
 
 import inspect
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
 from time import perf_counter
-from typing import Annotated, Any, get_type_hints
+from typing import Annotated, Any, NamedTuple, Protocol, get_type_hints
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
 from kingbase_mcp.access import Caller, Mode
-from kingbase_mcp.engines.base import Engine
-from kingbase_mcp.engines.checked import Param
-from kingbase_mcp.engines.params import json_text, read_json
-from kingbase_mcp.engines.result import Budget, Result
+from kingbase_mcp.engines.base import Checked, Engine
+from kingbase_mcp.errors import Refusal
+from kingbase_mcp.model.params import Param, json_text, read_json
+from kingbase_mcp.model.result import Budget, Result
 from kingbase_mcp.render.table import as_table
-from kingbase_mcp.tools.oversight import Oversight
 
 MAX_SQL_CHARACTERS = 2_000_000
 MAX_PARAMS = 32_766
 MAX_NAME_CHARACTERS = 10_000
+
+
+class Decision(NamedTuple):
+    ticket: str
+    agreed: bool
+
+
+class DecisionNeeded(BaseException):
+    """Ends a call so that the client can ask. Like a cancellation, it is no failure for a tool to catch."""
+
+    def __init__(self, question: str, ticket: str) -> None:
+        self.question, self.ticket = question, ticket
+
+
+class Person(Protocol):
+    """Whoever sits at the client."""
+
+    def is_reachable(self) -> bool: ...
+
+    def earlier_answer(self) -> Decision | None:
+        """The one that came with this call, if the client repeats a call in order to answer."""
+
+    async def ask(self, question: str, ticket: str) -> bool:
+        """It may raise AnswerNeeded instead; the client then repeats the call with the answer."""
+
+
+class Writes(Protocol):
+    async def run(self, call: "Call", checked: Checked, confirmed: bool) -> str: ...
 
 
 @dataclass(slots=True)
@@ -32,8 +59,11 @@ class Call:
     database: str
     engine: Engine
     began: float = field(default_factory=perf_counter)
-    oversight: Oversight | None = None
+    writes: Writes | None = None
     """Only a tool that may write has it."""
+    person: Person | None = None
+    party: str = ""
+    """Whose share of the server it counts towards, where several people use one."""
     statement: str | None = None
     rows: int | None = None
     confirmation: str | None = None
@@ -50,6 +80,12 @@ class Call:
     def budget(self, rows: int | None = None, cell: int | None = None) -> Budget:
         settings = self.engine.settings
         return Budget(min(rows or settings.max_rows, settings.max_rows), settings.character_limit, cell)
+
+    async def write(self, checked: Checked, confirmed: bool) -> str:
+        """Returns the preview if that has yet to be confirmed, and otherwise what was committed."""
+        if not self.writes:
+            raise Refusal("Only a tool that is declared as writing can write.")
+        return await self.writes.run(self, checked, confirmed)
 
     def table(self, result: Result, budget: Budget | None = None, offset: int | None = None) -> str:
         text, self.rows = as_table(result, budget or self.budget(), offset)
@@ -132,3 +168,37 @@ Offset = Annotated[int, Field(ge=0, le=2**53, description="Rows to skip")]
 class TableArguments(Arguments):
     table: TableName
     schema_: Schema = None
+
+
+SCHEME = "kingbase://"
+"""That of the built-in resources."""
+
+Render = Callable[[Call, Mapping[str, str]], Awaitable[str]]
+"""Makes the text from a URI's variables or a prompt's arguments."""
+
+
+@dataclass(frozen=True)
+class Resource:
+    uri: str
+    """A URI, or a template with {variables}."""
+    name: str
+    description: str
+    render: Render
+    mime_type: str = "text/plain"
+    database: str | None = None
+
+
+class PromptArgument(NamedTuple):
+    name: str
+    description: str
+    required: bool = False
+
+
+@dataclass(frozen=True)
+class Prompt:
+    name: str
+    description: str
+    arguments: tuple[PromptArgument, ...]
+    render: Render
+    reads_catalog: bool = True
+    """Then its `database` argument says whose, and names of databases, schemas and tables are completed."""

@@ -26,19 +26,19 @@ async def _diagnose(call: Call, args: DiagnoseArguments) -> str:
     # Imported here to keep the start of the server quick.
     from kingbase_mcp.render.diagnosis import describe_report
 
-    doctor, sql = call.engine.doctor, args.sql and args.sql.strip()
+    diagnostics, sql = call.engine.diagnostics, args.sql and args.sql.strip()
     if sql and args.check != "indexes":
         raise Failure("sql goes only with check=indexes. Leave it out, or see its plan with kb_explain.")
     match args.check:
         case "health":
-            report = await doctor.health()
+            report = await diagnostics.health()
             all_clear = "Healthy, as far as was checked" if report.unseen else "Healthy"
         case "activity":
-            report, all_clear = await doctor.activity(), "No blocking or long transactions"
+            report, all_clear = await diagnostics.activity(), "No blocking or long transactions"
         case "indexes":
-            report, all_clear = await doctor.indexes(sql), "No index to suggest"
+            report, all_clear = await diagnostics.indexes(sql), "No index to suggest"
         case "slow_queries":
-            report = await doctor.slow_queries()
+            report = await diagnostics.slow_queries()
             all_clear = "" if report.statements.rows else "No recorded statements"
     call.rows = len(report.findings) + len(report.statements.rows)
     return describe_report(report, all_clear, call.budget())

@@ -20,12 +20,10 @@ class ExecuteArguments(Arguments):
 @tool("kb_execute", "Change rows", Mode.READWRITE)
 async def execute(call: Call, args: ExecuteArguments) -> str:
     """INSERT, UPDATE or DELETE, in one transaction. The first call only previews the effect."""
-    from kingbase_mcp.tools.writing import write  # Most sessions never write.
-
     checked = await call.engine.check(args.sql, args.params, args.schema_)
     checked.require(call.mode)
     for statement in checked.statements:
         # CALL is let through because only this tool takes params.
         if statement.level is Mode.ADMIN and statement.verb != "CALL":
             raise Refusal(f"{statement.cause} needs kb_execute_ddl.")
-    return await write(call, checked, args.confirmed)
+    return await call.write(checked, args.confirmed)

@@ -12,6 +12,4 @@ class ExecuteDdlArguments(Arguments):
 @tool("kb_execute_ddl", "Change the schema", Mode.ADMIN)
 async def execute_ddl(call: Call, args: ExecuteDdlArguments) -> str:
     """Change the schema or grants, or run maintenance. The first call only previews the effect."""
-    from kingbase_mcp.tools.writing import write  # Most sessions never write.
-
-    return await write(call, await call.engine.check(args.sql, (), args.schema_), args.confirmed)
+    return await call.write(await call.engine.check(args.sql, (), args.schema_), args.confirmed)

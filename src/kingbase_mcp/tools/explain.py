@@ -3,8 +3,8 @@ from typing import Annotated
 from pydantic import Field
 
 from kingbase_mcp.engines.base import PlanFormat
-from kingbase_mcp.engines.result import Budget
 from kingbase_mcp.errors import Refusal
+from kingbase_mcp.model.result import Budget
 from kingbase_mcp.settings.fields import AnyCase
 from kingbase_mcp.tools.base import Arguments, Call, Params, Schema, Sql, tool
 

@@ -1,5 +1,5 @@
 from kingbase_mcp.engines.lookup import find_table
-from kingbase_mcp.engines.result import Result, Row
+from kingbase_mcp.model.result import Result, Row
 from kingbase_mcp.tools.base import Call, TableArguments, tool
 
 

@@ -18,7 +18,7 @@ class SearchArguments(Arguments):
 async def search(call: Call, args: SearchArguments) -> str:
     """Find the tables, views and functions for a question, with their joins. Use first."""
     # Imported here to keep the start of the server quick.
-    from kingbase_mcp.render.findings import describe_findings
+    from kingbase_mcp.render.search import describe_search
     from kingbase_mcp.search import searcher
 
     if not args.query.strip():
@@ -27,7 +27,7 @@ async def search(call: Call, args: SearchArguments) -> str:
     schema = await catalog.exact_schema(args.schema_) if args.schema_ else None
     findings = await searcher.search(catalog, args.query, schema, budget.rows)
     call.rows = len(findings.answer.hits)
-    text = describe_findings(findings, call.engine.syntax)
+    text = describe_search(findings, call.engine.syntax)
     if args.limit > call.rows == budget.rows:
         text += f"\n(truncated at {budget.rows} hits: use more exact words, or a schema)"
     return within(text, budget.characters, "lower the limit")

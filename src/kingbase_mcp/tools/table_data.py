@@ -1,11 +1,10 @@
 from pydantic import Field
 
 from kingbase_mcp.engines.figures import left_out
-from kingbase_mcp.engines.large_sql import without_stalling
 from kingbase_mcp.engines.lookup import find_table
-from kingbase_mcp.engines.schema import Table
-from kingbase_mcp.sql.fragments import require_fragment
-from kingbase_mcp.sql.quoting import quote_name, show_name
+from kingbase_mcp.engines.pacing import in_thread_if_large
+from kingbase_mcp.model.schema import Table
+from kingbase_mcp.sql.quoting import quote_name, require_fragment, show_name
 from kingbase_mcp.sql.syntax import Syntax
 from kingbase_mcp.tools.base import Call, Offset, SqlText, TableArguments, tool
 
@@ -30,7 +29,7 @@ async def table_data(call: Call, args: TableDataArguments) -> str:
     budget = call.budget(args.limit, LONGEST_CELL)
     budget = budget._replace(characters=budget.characters - len(head))
     size = len(args.where) + len(args.order_by)
-    select = await without_stalling(size, lambda: _select(table, args, engine.syntax))
+    select = await in_thread_if_large(size, lambda: _select(table, args, engine.syntax))
     # One row more than is shown tells whether there is a next page.
     call.statement = f"{select}LIMIT {budget.rows + 1} OFFSET {args.offset}"
     checked = await engine.check(call.statement, schema=args.schema_)

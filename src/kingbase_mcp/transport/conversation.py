@@ -1,20 +1,164 @@
-"""All that follows `initialize`, on any transport. The SDK handles each message; this carries them.
+"""JSON-RPC messages to and from the SDK's server, on any transport.
 
 The SDK's own loop passes every message through several tasks and streams, which a small call feels.
 """
 
 import asyncio
-from typing import Any
+import json
+import re
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from secrets import token_hex
+from typing import Any, NamedTuple
 
+import anyio
 import mcp_types as types
+from mcp import MCPError
 from mcp.server.connection import Connection
 from mcp.server.lowlevel import Server
 from mcp.server.runner import ServerRunner, modern_error_data
-from mcp.shared.jsonrpc_dispatcher import cancelled_request_id_from_params
+from mcp.shared.dispatcher import CallOptions
+from mcp.shared.exceptions import NoBackChannelError
+from mcp.shared.jsonrpc_dispatcher import cancelled_request_id_from_params, progress_token_from_params
+from mcp.shared.message import ServerMessageMetadata
+from mcp.shared.transport_context import TransportContext
 from mcp_types.version import LATEST_HANDSHAKE_VERSION
+from pydantic import ValidationError
+from starlette.requests import Request
 
-from kingbase_mcp.transport.exchange import CANCELLED, Exchange, Questions, Route
-from kingbase_mcp.transport.messages import Answer
+from kingbase_mcp.access import Caller
+from kingbase_mcp.model.params import MAX_VALUES, count_values
+from kingbase_mcp.server.app import MAX_MESSAGE_BYTES
+from kingbase_mcp.server.context import caller_of
+
+TOO_LONG = f"The message is over the limit of {MAX_MESSAGE_BYTES} bytes."
+
+_ID = rb'"id"\s*:\s*(-?\d{1,30}|"[\w .:-]{0,100}")\s*'
+_FIRST_ID = rb"[^{]*\{[^{]*?" + _ID + rb"[,}]"
+_LAST_ID = _ID + rb"(?:,[^{}]*)?\}\s*\Z"
+
+RpcResponse = types.JSONRPCResponse | types.JSONRPCError
+
+
+class Malformed(Exception):
+    def __init__(self, data: bytes, code: int, problem: str) -> None:
+        # Clients put the id first or last, and without it they would wait for ever.
+        found = re.match(_FIRST_ID, data[:200]) or re.search(_LAST_ID, data[-200:])
+        request_id = found and (found[1].decode().strip('"') if b'"' in found[1] else int(found[1]))
+        self.reply = error_reply(request_id, code, problem)
+
+
+def error_reply(request_id: types.RequestId | None, code: int, problem: str) -> types.JSONRPCError:
+    return types.JSONRPCError(jsonrpc="2.0", id=request_id, error=types.ErrorData(code=code, message=problem))
+
+
+def encode(message: types.JSONRPCMessage) -> bytes:
+    return message.__pydantic_serializer__.to_json(message, by_alias=True, exclude_unset=True)
+
+
+def check_size(data: bytes) -> int:
+    """Refuses a message that is too large to parse. Returns about how many values it has."""
+    if len(data) > MAX_MESSAGE_BYTES:
+        raise Malformed(data, types.INVALID_REQUEST, TOO_LONG)
+    if (values := count_values(data)) > MAX_VALUES:
+        problem = f"The message is over the limit of {MAX_VALUES:,} JSON values. Send fewer at a time."
+        raise Malformed(data, types.INVALID_REQUEST, problem)
+    return values
+
+
+def decode(data: bytes) -> types.JSONRPCMessage:
+    if len(data) > MAX_VALUES:
+        check_size(data)
+    data = data.removeprefix(b"\xef\xbb\xbf")
+    try:
+        message = types.jsonrpc_message_adapter.validate_json(data, by_name=False)
+    except ValidationError as error:
+        raise Malformed(data, *_diagnose(data, error)) from None
+    if isinstance(message, types.JSONRPCNotification) and "id" in json.loads(data):
+        raise Malformed(data, types.INVALID_REQUEST, "The id should be a string or an integer.")
+    return message
+
+
+def _diagnose(data: bytes, error: ValidationError) -> tuple[int, str]:
+    problem = error.errors(include_input=False)[0]
+    if problem["type"] != "json_invalid":
+        return types.INVALID_REQUEST, "Send one JSON-RPC 2.0 request at a time; batches are not supported."
+    if "escape" in problem["msg"] and re.search(rb"\\u[dD][89a-fA-F]", data):
+        return types.PARSE_ERROR, f"{problem['msg']}. A lone surrogate is not text."
+    return types.PARSE_ERROR, problem["msg"]
+
+
+CANCELLED = "notifications/cancelled"
+RpcParams = Mapping[str, Any] | None
+Questions = dict[types.RequestId | None, asyncio.Future[tuple[RpcResponse, Caller]]]
+"""A session's requests to its client that await an answer, which comes with whoever sent it."""
+
+
+class Channel(NamedTuple):
+    """How a message came, and the way back."""
+
+    send: Callable[[types.JSONRPCMessage], None]
+    can_ask: bool = True
+    request: Request | None = None
+
+    @property
+    def caller(self) -> Caller:
+        return caller_of(self.request)
+
+
+class Exchange:
+    """The SDK's DispatchContext."""
+
+    def __init__(
+        self, message: types.JSONRPCRequest | types.JSONRPCNotification, route: Channel, questions: Questions
+    ) -> None:
+        self.request_id = message.id if isinstance(message, types.JSONRPCRequest) else None
+        over_http = route.request is not None
+        self.message_metadata = ServerMessageMetadata(request_context=route.request) if over_http else None
+        self.can_send_request = route.can_ask
+        self._params = message.params
+        self._route = route
+        self._questions = questions
+
+    @property
+    def transport(self) -> TransportContext:
+        return TransportContext(kind="jsonrpc", can_send_request=self.can_send_request)
+
+    @cached_property
+    def cancel_requested(self) -> anyio.Event:
+        """Never set: a cancelled call learns of it as a cancellation of its task."""
+        return anyio.Event()
+
+    async def notify(self, method: str, params: RpcParams, opts: CallOptions | None = None) -> None:
+        self._route.send(types.JSONRPCNotification(jsonrpc="2.0", method=method, params={**(params or {})}))
+
+    async def progress(self, progress: float, total: float | None = None, message: str | None = None) -> None:
+        if (token := progress_token_from_params(self._params)) is not None:
+            params = {"progressToken": token, "progress": progress, "total": total, "message": message}
+            await self.notify("notifications/progress", {k: v for k, v in params.items() if v is not None})
+
+    async def send_raw_request(
+        self, method: str, params: RpcParams, opts: CallOptions | None = None
+    ) -> dict[str, Any]:
+        if not self.can_send_request:
+            raise NoBackChannelError(method)
+        question = types.JSONRPCRequest(
+            jsonrpc="2.0", id=token_hex(8), method=method, params={**(params or {})}
+        )
+        self._questions[question.id] = asyncio.Future()
+        self._route.send(question)
+        try:
+            answer, sender = await self._questions[question.id]
+        except asyncio.CancelledError:
+            await self.notify(CANCELLED, {"requestId": question.id})  # so that the client closes its dialog
+            raise
+        finally:
+            del self._questions[question.id]
+        if sender.mode < self._route.caller.mode:
+            raise MCPError(types.INVALID_REQUEST, f"the answer came with a token for {sender.mode} only")
+        if isinstance(answer, types.JSONRPCError):
+            raise MCPError.from_error_data(answer.error)
+        return answer.result
 
 
 class Conversation:
@@ -26,7 +170,7 @@ class Conversation:
         self._questions: Questions = {}
         self._notices: set[asyncio.Future[None]] = set()
 
-    def start(self, message: types.JSONRPCRequest, route: Route) -> asyncio.Task[None]:
+    def start(self, message: types.JSONRPCRequest, route: Channel) -> asyncio.Task[None]:
         """A call that is cancelled sends no answer."""
 
         def forget(task: asyncio.Task[None]) -> None:
@@ -37,8 +181,8 @@ class Conversation:
         task.add_done_callback(forget)
         return task
 
-    def deliver(self, message: types.JSONRPCNotification | Answer, route: Route) -> None:
-        if isinstance(message, Answer):
+    def deliver(self, message: types.JSONRPCNotification | RpcResponse, route: Channel) -> None:
+        if isinstance(message, RpcResponse):
             if (question := self._questions.get(message.id)) and not question.done():
                 question.set_result((message, route.caller))
         elif message.method == CANCELLED:
@@ -62,7 +206,7 @@ class Conversation:
         self.cancel_all()
         await asyncio.gather(*self.calls.values(), return_exceptions=True)
 
-    async def _answer(self, message: types.JSONRPCRequest, route: Route) -> None:
+    async def _answer(self, message: types.JSONRPCRequest, route: Channel) -> None:
         exchange = Exchange(message, route, self._questions)
         try:
             result = await self._runner.on_request(exchange, message.method, message.params)

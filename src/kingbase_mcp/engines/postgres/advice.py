@@ -3,9 +3,9 @@
 import re
 from contextlib import suppress
 
-from kingbase_mcp.engines.postgres.database import Database, Query
+from kingbase_mcp.engines.postgres.database import Postgres, Query
 from kingbase_mcp.engines.postgres.dialect import Dialect
-from kingbase_mcp.engines.postgres.session import lowest
+from kingbase_mcp.engines.postgres.wire.session import lowest
 from kingbase_mcp.errors import DatabaseError, Failure
 
 LOCK_NOT_AVAILABLE, CANCELLED, OVER_CONFIGURED_LIMIT = "55P03", "57014", "53400"
@@ -20,7 +20,7 @@ ORDER BY c.relkind IN ('i', 't'), l.granted DESC, l.pid
 """
 
 
-async def advise_on_limits(database: Database, dialect: Dialect, error: DatabaseError) -> None:
+async def advise_on_limits(database: Postgres, dialect: Dialect, error: DatabaseError) -> None:
     ours = database.limits.statement_ms
     timeout = lowest(dialect, "statement_timeout", ours)
     if error.sqlstate == LOCK_NOT_AVAILABLE:
@@ -31,7 +31,7 @@ async def advise_on_limits(database: Database, dialect: Dialect, error: Database
         error.advice = f"It ran past the account's statement_timeout of {timeout} ms or was cancelled."
 
 
-async def _blockers(database: Database, sql: str) -> str:
+async def _blockers(database: Postgres, sql: str) -> str:
     """Asked after the wait, so locks on the tables that the SQL names are taken for the cause."""
     blockers: dict[str, str] = {}
     with suppress(Failure):

@@ -4,21 +4,21 @@ import codecs
 from collections.abc import Sequence
 from contextlib import suppress
 from copy import copy
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import lru_cache
 from typing import NamedTuple, Self
 
-from kingbase_mcp.engines.brief import Brief
-from kingbase_mcp.engines.checked import Checked
+from kingbase_mcp.engines.base import Checked
+from kingbase_mcp.engines.cache import TtlCache
 from kingbase_mcp.engines.lookup import UnknownName, choose_schema, split_names
-from kingbase_mcp.engines.postgres.connection import ROLLBACK, Connection, Interrupted
-from kingbase_mcp.engines.postgres.connector import Connector
 from kingbase_mcp.engines.postgres.dialect import Dialect
-from kingbase_mcp.engines.postgres.pool import Pool
-from kingbase_mcp.engines.postgres.request import SYNC, Step, Value
-from kingbase_mcp.engines.postgres.session import Limits, begin, session_setup
-from kingbase_mcp.engines.result import Result, Row
+from kingbase_mcp.engines.postgres.wire.connection import ROLLBACK, Connection, ConnectionPool, Interrupted
+from kingbase_mcp.engines.postgres.wire.connector import Connector
+from kingbase_mcp.engines.postgres.wire.protocol import SYNC, BindValue, Step
+from kingbase_mcp.engines.postgres.wire.session import Limits, begin, session_setup
 from kingbase_mcp.errors import ConnectionLost, DatabaseError, Failure
+from kingbase_mcp.model.result import Result, Row
 from kingbase_mcp.settings.database import DatabaseSettings
 from kingbase_mcp.sql.quoting import quote_name
 from kingbase_mcp.sql.syntax import POSTGRES
@@ -32,6 +32,28 @@ NO_CONVERSION = Step("SET LOCAL client_encoding = 'SQL_ASCII'", own=True)
 USABLE_SCHEMAS = "SELECT nspname FROM pg_namespace WHERE has_schema_privilege(oid, 'USAGE')"
 # A rollback keeps these locks, and a view or a policy can take one. The test spares us a row to read.
 RELEASE_LOCKS = "SELECT 1 WHERE pg_catalog.pg_advisory_unlock_all() IS NULL"
+
+
+@dataclass(slots=True)
+class PostgresChecked(Checked):
+    """With what this engine's guard found out, for when the statements are run."""
+
+    path: Sequence[str] = ()
+    """The whole search path, unless it is the server's own."""
+    catalogs_last: bool = False
+    """A user's table shares its name with a system relation, and has to win."""
+    sensitive: set[str] = field(default_factory=set)
+    """What it reads that may hold a credential. If anything, its result has to be masked."""
+    assumed: dict[str, list[str]] = field(default_factory=dict)
+    """The functions that were judged from memory, with their versions then."""
+    signalled_pid: int | None = None
+    """It does nothing but cancel or terminate this session."""
+
+
+def ours(checked: Checked) -> PostgresChecked:
+    if not isinstance(checked, PostgresChecked):
+        raise TypeError("the SQL was checked by another engine")
+    return checked
 
 
 class Cleanup(Enum):
@@ -50,19 +72,19 @@ class Query(NamedTuple):
     """SQL of our own, as a template for `Dialect.sql`."""
 
     sql: str
-    params: Sequence[Value] = ()
+    params: Sequence[BindValue] = ()
 
 
-class Database:
+class Postgres:
     def __init__(self, settings: DatabaseSettings) -> None:
         self.settings = settings
         self.connector = Connector(settings)
-        self.pool = Pool(self._connect, settings.db_pool_size)
+        self.pool = ConnectionPool(self._connect, settings.db_pool_size)
         self.limits = self._usual = Limits(
             settings.statement_timeout_ms, settings.lock_timeout_ms, settings.temp_file_limit_mb
         )
-        self._spare, self._may_use_spare = Pool(self._connect, 1), False
-        self._schemas: Brief[str, Sequence[str]] = Brief()
+        self._spare, self._may_use_spare = ConnectionPool(self._connect, 1), False
+        self._schemas: TtlCache[str, Sequence[str]] = TtlCache()
 
     def for_diagnosis(self) -> Self:
         """It is most needed when everything is stuck, so it queues neither for locks nor for the pool."""
@@ -166,7 +188,7 @@ class Database:
             opening = self.begin(connection, BEGIN_READ, limits)
             batch = [*opening, *steps, *_ending(connection, cleanup)]
             seconds = limits.statement_ms / 1000 + GRACE_SECONDS
-            results = await connection.run(batch, seconds, impatient=True, codec=codec)
+            results = await connection.run(batch, seconds, stop_at_budget=True, codec=codec)
             connection.tainted &= cleanup is not Cleanup.BY_STEPS
             return results[len(opening) :]
         finally:
@@ -199,7 +221,7 @@ def own_settings(dialect: Dialect) -> tuple[Step, ...]:
     return tuple(Step(dialect.sql(f"SET LOCAL {change}"), own=True) for change in changes)
 
 
-def caller_settings(dialect: Dialect, checked: Checked) -> list[Step]:
+def caller_settings(dialect: Dialect, checked: PostgresChecked) -> list[Step]:
     """Makes the server read a caller's SQL as the guard did."""
     steps = []
     if any("\\" in statement.text for statement in checked.statements):

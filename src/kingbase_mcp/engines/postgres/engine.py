@@ -1,26 +1,20 @@
 """KingbaseES and PostgreSQL behind the engine interface."""
 
 from collections.abc import Sequence
-from dataclasses import replace
-from typing import TYPE_CHECKING
 
-from kingbase_mcp.engines.base import Engine, PlanFormat
-from kingbase_mcp.engines.checked import Checked, Param
+from kingbase_mcp.engines.base import Checked, Diagnostics, Engine, PlanFormat, Writer
 from kingbase_mcp.engines.postgres.advice import advise_on_limits
-from kingbase_mcp.engines.postgres.catalog import PostgresCatalog
-from kingbase_mcp.engines.postgres.database import Cleanup, Database, Query, caller_settings
-from kingbase_mcp.engines.postgres.guard import Guard, mask_error, mask_secrets
+from kingbase_mcp.engines.postgres.catalog.catalog import PostgresCatalog
+from kingbase_mcp.engines.postgres.database import Cleanup, Postgres, Query, caller_settings, ours
+from kingbase_mcp.engines.postgres.dialect import introduce
+from kingbase_mcp.engines.postgres.guard.guard import Guard
 from kingbase_mcp.engines.postgres.params import fit_params
-from kingbase_mcp.engines.postgres.pitfalls import introduce
-from kingbase_mcp.engines.postgres.request import Step
-from kingbase_mcp.engines.result import Budget, Result, Row, Sink
+from kingbase_mcp.engines.postgres.wire.protocol import Step
 from kingbase_mcp.errors import DatabaseError
+from kingbase_mcp.model.params import Param
+from kingbase_mcp.model.result import Budget, Result, Row, Sink
 from kingbase_mcp.settings.database import DatabaseSettings
 from kingbase_mcp.sql.syntax import POSTGRES, Syntax
-
-if TYPE_CHECKING:
-    from kingbase_mcp.engines.findings import Doctor
-    from kingbase_mcp.engines.writing import Writer
 
 STATUS = """
 SELECT current_database(), current_user, current_setting('is_superuser'), pg_is_in_recovery(),
@@ -36,7 +30,7 @@ class PostgresEngine(Engine):
 
     def __init__(self, settings: DatabaseSettings) -> None:
         self.settings = settings
-        self.database = Database(settings)
+        self.database = Postgres(settings)
         self.catalog = PostgresCatalog(self.database)
         self.guard = Guard(self.database)
 
@@ -53,23 +47,19 @@ class PostgresEngine(Engine):
         self.database.connector.start_early()
 
     @property
-    def writer(self) -> "Writer":
+    def writer(self) -> Writer:
         from kingbase_mcp.engines.postgres.writes.writer import PostgresWriter
 
         return PostgresWriter(self.database, self.guard)
 
     @property
-    def doctor(self) -> "Doctor":
-        from kingbase_mcp.engines.postgres.diagnosis.doctor import PostgresDoctor
+    def diagnostics(self) -> Diagnostics:
+        from kingbase_mcp.engines.postgres.diagnosis.diagnostics import PostgresDiagnostics
 
-        return PostgresDoctor(self, self.database.for_diagnosis())
+        return PostgresDiagnostics(self, self.database.for_diagnosis())
 
     async def check(self, sql: str, params: Sequence[Param] = (), schema: str | None = None) -> Checked:
-        first = await self.catalog.first_schema(schema)
-        checked = await self.guard.check(sql, tuple(params), first)
-        if first:
-            checked.path = await self.database.search_path(first)
-        return checked
+        return await self.guard.check(sql, tuple(params), await self.catalog.first_schema(schema))
 
     async def query(self, checked: Checked, budget: Budget) -> Result:
         return await self._read(checked, Step(checked.single_read().text, checked.params, budget=budget))
@@ -82,7 +72,7 @@ class PostgresEngine(Engine):
     async def stream(self, checked: Checked, sink: Sink) -> None:
         def masked(columns: Sequence[str], rows: Sequence[Row]) -> None:
             piece = Result(columns, list(rows))
-            self.guard.mask(checked, piece)
+            self.guard.mask(ours(checked), piece)
             sink(columns, piece.rows)
 
         await self._read(checked, Step(checked.single_read().text, checked.params, sink=masked))
@@ -115,12 +105,12 @@ class PostgresEngine(Engine):
         }
 
     async def review(self) -> dict[str, str]:
-        from kingbase_mcp.engines.postgres.review import review
+        from kingbase_mcp.engines.postgres.catalog.accounts import review
 
         return await review(self.database)
 
     async def grants(self, role: str) -> str:
-        from kingbase_mcp.engines.postgres.grants import grants
+        from kingbase_mcp.engines.postgres.catalog.accounts import grants
 
         return await grants(self.database, role)
 
@@ -135,13 +125,13 @@ class PostgresEngine(Engine):
 
         planner = await Planner.of(self, self.database, checked)
         (plan,) = await planner.run(planner.explain(f"FORMAT {form.upper()}"))
-        self.guard.mask(checked, plan)
+        self.guard.mask(ours(checked), plan)
         return plan
 
     async def _read(self, checked: Checked, step: Step, extra: Sequence[Step] = ()) -> Result:
-        dialect = await self.database.dialect()
-        proviso = self.guard.proviso(checked, dialect)
-        preamble = [*proviso, *caller_settings(dialect, checked), *extra]
+        checked, dialect = ours(checked), await self.database.dialect()
+        staleness_check = self.guard.staleness_check(checked, dialect)
+        preamble = [*staleness_check, *caller_settings(dialect, checked), *extra]
         cleanup = Cleanup.RESET if checked.escapes else Cleanup.LOCKS
         limits = self.database.limits._replace(temp_file_mb=None) if step.sink else None
         if step.params:
@@ -149,15 +139,9 @@ class PostgresEngine(Engine):
         try:
             (result,) = await self.database.read(preamble, [step], cleanup, limits)
         except DatabaseError as error:
-            if proviso and error.sql == proviso[0].sql:
-                return await self._read(
-                    replace(await self.guard.again(checked), path=checked.path), step, extra
-                )
-            mask_error(error)
-            error.notices = tuple(map(mask_secrets, error.notices))
+            if staleness_check and error.sql == staleness_check[0].sql:
+                return await self._read(await self.guard.recheck(checked), step, extra)
             await advise_on_limits(self.database, dialect, error)
             raise
         self.guard.mask(checked, result)
-        if result.notices:
-            result.notices = tuple(map(mask_secrets, result.notices))
         return result

@@ -5,11 +5,10 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from kingbase_mcp.engines.checked import Checked, Param
-from kingbase_mcp.engines.params import json_text, read_json
-from kingbase_mcp.engines.postgres.database import Database, Query, caller_settings
-from kingbase_mcp.engines.postgres.request import Step, param_text
+from kingbase_mcp.engines.postgres.database import Postgres, PostgresChecked, Query, caller_settings
+from kingbase_mcp.engines.postgres.wire.protocol import Step, param_text
 from kingbase_mcp.errors import DatabaseError
+from kingbase_mcp.model.params import Param, json_text, read_json
 
 TYPES = """
 SELECT t.typcategory, lower(coalesce(e.typname, b.typname, t.typname))
@@ -20,7 +19,7 @@ ORDER BY place
 ARRAY = "A"
 
 
-async def fit_params(database: Database, checked: Checked) -> Checked:
+async def fit_params(database: Postgres, checked: PostgresChecked) -> PostgresChecked:
     """The database is asked for the types only if a value could be meant in two ways."""
     if not any(map(_depends_on_type, checked.params)):
         return checked

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-Node = dict[str, Any]
+PlanNode = dict[str, Any]
 
 
-def nodes(node: Node) -> Iterator[Node]:
+def nodes(node: PlanNode) -> Iterator[PlanNode]:
     yield node
     for child in node.get("Plans", ()):
         yield from nodes(child)

@@ -6,8 +6,8 @@ from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from kingbase_mcp.engines.sqlite.phrases import Part, Phrase, between_commas, fold
-from kingbase_mcp.sql.keywords import words
-from kingbase_mcp.sql.tokens import NUMBER, PLACEHOLDER, STRING, Token
+from kingbase_mcp.sql.lexer import NUMBER, PLACEHOLDER, STRING, Token
+from kingbase_mcp.sql.syntax import words
 
 _ARITHMETIC = words("+ - * / % & | << >> ~")
 _CONCATENATION = words("|| -> ->>")

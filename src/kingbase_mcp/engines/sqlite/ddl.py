@@ -5,14 +5,11 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import pairwise
 
-from kingbase_mcp.engines.schema import Column, Constraint
-from kingbase_mcp.engines.sqlite.comments import TABLE, comments_in
 from kingbase_mcp.engines.sqlite.phrases import Phrase, between_commas, fold, one_line, starting_at
-from kingbase_mcp.sql.keywords import words
-from kingbase_mcp.sql.lexer import tokenize
+from kingbase_mcp.model.schema import Column, Constraint
+from kingbase_mcp.sql.lexer import ASCII_LOWER, tokenize
 from kingbase_mcp.sql.quoting import show_name
-from kingbase_mcp.sql.syntax import SQLITE
-from kingbase_mcp.sql.tokens import ASCII_LOWER
+from kingbase_mcp.sql.syntax import SQLITE, words
 
 _CLAUSES = words("CONSTRAINT PRIMARY UNIQUE CHECK FOREIGN REFERENCES NOT NULL DEFAULT COLLATE AS")
 _SAME_CLAUSE = {("SET", "NULL"), ("SET", "DEFAULT"), ("NOT", "NULL")}
@@ -112,3 +109,28 @@ def _references(clause: Phrase) -> str:
         target += f"({', '.join(_show(item[0].name) for item in between_commas(rules[0].inside))})"
         rules = rules[1:]
     return f"REFERENCES {target} {_NO_ACTION.sub('', one_line(rules))}".rstrip()
+
+
+TABLE = -1
+"""Stands for the table, whose comment is before the opening bracket or after it on the same line."""
+# Not the lexer, which takes seconds for 10,000 tables.
+_MARKS = re.compile(r"""[(),]|--+([^\n]*)|/\*(.*?)\*/|'[^']*'|"[^"]*"|`[^`]*`|\[[^]]*]""", re.DOTALL)
+
+
+def comments_in(sql: str) -> dict[int, str]:
+    """By column number. A comment belongs to the column that ends on its line, or else to the next."""
+    comments: dict[int, str] = {}
+    if "--" not in sql and "/*" not in sql:
+        return comments
+    entry, depth, entry_start = TABLE, 0, 0
+    for mark in _MARKS.finditer(sql):
+        if (text := mark[0]) in "(),":
+            depth += (text == "(") - (text == ")")
+            if depth == 1 and (text == "," or entry < 0):
+                entry, entry_start = entry + 1, mark.end()
+        elif mark.lastindex and (entry < 0 or depth):
+            follows_comma = entry >= 0 and not sql[entry_start : mark.start()].strip(" \t")
+            ends_line = text[0] == "-" or sql.startswith(("\n", "\r"), mark.end())
+            owner = entry - 1 if follows_comma and (ends_line or entry == 0) else entry
+            comments[owner] = " ".join([*comments.get(owner, "").split(), *mark[mark.lastindex].split()])
+    return comments

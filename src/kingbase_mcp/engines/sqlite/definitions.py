@@ -7,17 +7,16 @@ from itertools import pairwise
 
 from kingbase_mcp.engines.clauses import Clause
 from kingbase_mcp.engines.sqlite import relations
-from kingbase_mcp.engines.sqlite.estimates import COUNTED_ROWS, Estimator
+from kingbase_mcp.engines.sqlite.errors import unless_unreadable
 from kingbase_mcp.engines.sqlite.phrases import Part
-from kingbase_mcp.engines.sqlite.relations import Relation
-from kingbase_mcp.engines.sqlite.unreadable import unless_unreadable
-from kingbase_mcp.engines.writing import ALONE, count_of
+from kingbase_mcp.engines.sqlite.relations import COUNTED_ROWS, Estimator, Relation
+from kingbase_mcp.engines.writing import ALONE
 from kingbase_mcp.errors import Refusal
-from kingbase_mcp.sql.lexer import tokenize
+from kingbase_mcp.model.changes import count_of
+from kingbase_mcp.sql.lexer import name_of, tokenize
 from kingbase_mcp.sql.quoting import quote_name
 from kingbase_mcp.sql.statements import Statement
 from kingbase_mcp.sql.syntax import SQLITE
-from kingbase_mcp.sql.tokens import name_of
 
 COUNTED_FILE_BYTES = 2**28
 BLOCKS = "blocks writes to the whole database while it runs"

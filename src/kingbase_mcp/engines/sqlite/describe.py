@@ -6,15 +6,14 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from operator import itemgetter
 
-from kingbase_mcp.engines.schema import Column, Index, Name, Referrer, Table
 from kingbase_mcp.engines.sqlite.ddl import TableDefinition, from_keyword
-from kingbase_mcp.engines.sqlite.estimates import Estimator, rowid_name
+from kingbase_mcp.engines.sqlite.errors import unless_unreadable
 from kingbase_mcp.engines.sqlite.phrases import one_line
-from kingbase_mcp.engines.sqlite.relations import SCHEMA, Relation, named
-from kingbase_mcp.engines.sqlite.unreadable import unless_unreadable
+from kingbase_mcp.engines.sqlite.relations import SCHEMA, Estimator, Relation, named, rowid_name
+from kingbase_mcp.model.schema import Column, Index, Name, Referrer, Table
+from kingbase_mcp.sql.lexer import ASCII_LOWER
 from kingbase_mcp.sql.quoting import show_name
 from kingbase_mcp.sql.syntax import SQLITE
-from kingbase_mcp.sql.tokens import ASCII_LOWER
 
 TRIGGER_CHARACTERS = 500
 

@@ -1,29 +1,26 @@
 """SQLite behind the engine interface."""
 
+import json
 import sqlite3
-from collections.abc import Callable, Sequence
+import time
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import Any, TypeVar
 
-from kingbase_mcp.engines.base import Engine, PlanFormat
-from kingbase_mcp.engines.checked import Checked, Param
-from kingbase_mcp.engines.large_sql import without_stalling
-from kingbase_mcp.engines.result import Budget, Result, Sink
+from kingbase_mcp.engines.base import Checked, Diagnostics, Engine, PlanFormat, Writer
+from kingbase_mcp.engines.pacing import in_thread_if_large
 from kingbase_mcp.engines.sqlite import guard
 from kingbase_mcp.engines.sqlite.catalog import SqliteCatalog
 from kingbase_mcp.engines.sqlite.params import typed_params
-from kingbase_mcp.engines.sqlite.plan import plan_lines
-from kingbase_mcp.engines.sqlite.pool import Pool
+from kingbase_mcp.engines.sqlite.pool import ReaderPool
 from kingbase_mcp.engines.sqlite.values import batches, collect, column_names
 from kingbase_mcp.errors import Refusal
+from kingbase_mcp.model.params import Param
+from kingbase_mcp.model.result import Budget, Result, Sink
 from kingbase_mcp.settings.database import DatabaseSettings
 from kingbase_mcp.sql.statements import parse
 from kingbase_mcp.sql.syntax import SQLITE, Syntax
-
-if TYPE_CHECKING:
-    from kingbase_mcp.engines.findings import Doctor
-    from kingbase_mcp.engines.writing import Writer
 
 MOST_PLACEHOLDERS = 32_766
 
@@ -34,7 +31,7 @@ class SqliteEngine(Engine):
     def __init__(self, settings: DatabaseSettings) -> None:
         self.settings = settings
         self.path = Path(settings.db_name).expanduser().absolute()
-        self.pool = Pool(self.path, settings)
+        self.pool = ReaderPool(self.path, settings)
         self.catalog = SqliteCatalog(self.pool)
 
     @property
@@ -46,24 +43,24 @@ class SqliteEngine(Engine):
         return f"The database is SQLite {sqlite3.sqlite_version}; placeholders are ?."
 
     @property
-    def writer(self) -> "Writer":
+    def writer(self) -> Writer:
         from kingbase_mcp.engines.sqlite.writer import SqliteWriter
 
         return SqliteWriter(self.path, self.settings)
 
     @property
-    def doctor(self) -> "Doctor":
-        from kingbase_mcp.engines.sqlite.diagnosis.doctor import SqliteDoctor
+    def diagnostics(self) -> Diagnostics:
+        from kingbase_mcp.engines.sqlite.diagnosis.diagnostics import SqliteDiagnostics
 
-        return SqliteDoctor(self, self.pool)
+        return SqliteDiagnostics(self, self.pool)
 
     async def check(self, sql: str, params: Sequence[Param] = (), schema: str | None = None) -> Checked:
         exact = await self.catalog.exact_schema(schema) if schema else None
-        return await without_stalling(len(sql), lambda: guard.check(sql, params, exact))
+        return await in_thread_if_large(len(sql), lambda: guard.check(sql, params, exact))
 
     async def check_unbound(self, sql: str, schema: str | None = None) -> Checked:
         # SQLite plans alike for any values.
-        wanted = await without_stalling(len(sql), lambda: parse(sql, SQLITE)[0].placeholders)
+        wanted = await in_thread_if_large(len(sql), lambda: parse(sql, SQLITE)[0].placeholders)
         return await self.check(sql, [None] * min(wanted, MOST_PLACEHOLDERS), schema)
 
     async def query(self, checked: Checked, budget: Budget) -> Result:
@@ -121,3 +118,52 @@ class SqliteEngine(Engine):
                 return consume(cursor)
 
         return await self.pool.run(read, statement.text)
+
+
+_Step = dict[str, Any]
+
+
+def plan_lines(
+    connection: sqlite3.Connection, sql: str, params: Sequence[Param], analyze: bool, form: PlanFormat
+) -> list[str]:
+    steps = _steps(connection, sql, params)
+    measured = _measure(connection, sql, params) if analyze else {}
+    if form == "json":
+        return [json.dumps({"plan": steps} | measured, ensure_ascii=False, separators=(",", ":"))]
+    if form == "yaml":
+        return ["plan:" if steps else "plan: []", *_yaml(steps), *(f"{k}: {v}" for k, v in measured.items())]
+    lines = list(_tree(steps)) or ["No table is searched."]
+    if measured:
+        lines.append("Execution time: {time_ms} ms, rows: {rows}".format_map(measured))
+    return lines
+
+
+def _steps(connection: sqlite3.Connection, sql: str, params: Sequence[Param]) -> list[_Step]:
+    root: _Step = {"steps": []}
+    nodes = {0: root}
+    for number, parent, _, detail in connection.execute(f"EXPLAIN QUERY PLAN {sql}", params).fetchall():
+        node = {"detail": detail}
+        nodes.get(parent, root).setdefault("steps", []).append(node)
+        nodes[number] = node
+    return list(root["steps"])
+
+
+def _measure(connection: sqlite3.Connection, sql: str, params: Sequence[Param]) -> dict[str, float]:
+    start = time.perf_counter()
+    with closing(connection.execute(sql, params)) as cursor:
+        rows = sum(1 for _ in cursor)
+    return {"time_ms": round((time.perf_counter() - start) * 1000, 3), "rows": rows}
+
+
+def _tree(steps: Sequence[_Step], indent: str = "") -> Iterator[str]:
+    for step in steps:
+        yield indent + step["detail"]
+        yield from _tree(step.get("steps", ()), indent + "  ")
+
+
+def _yaml(steps: Sequence[_Step], indent: str = "") -> Iterator[str]:
+    for step in steps:
+        yield f"{indent}- detail: {json.dumps(step['detail'], ensure_ascii=False)}"
+        if "steps" in step:
+            yield f"{indent}  steps:"
+            yield from _yaml(step["steps"], indent + "  ")

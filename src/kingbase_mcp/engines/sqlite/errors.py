@@ -1,11 +1,16 @@
 """SQLite's errors as the failures that callers see."""
 
+import re
 import sqlite3
+from bisect import bisect_left
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 from kingbase_mcp.engines.sqlite.connection import MAX_VALUE_BYTES
-from kingbase_mcp.engines.sqlite.syntax_errors import syntax_error_place
 from kingbase_mcp.errors import DatabaseError, Failure, Unavailable
+from kingbase_mcp.sql.lexer import tokenize
+from kingbase_mcp.sql.syntax import SQLITE
 
 BAD_NAME = "a name in it is not UTF-8"
 # SQLite has one code for all of these, and its messages are never translated.
@@ -65,3 +70,46 @@ def not_unicode(error: UnicodeError) -> Failure:
 
 def timed_out(milliseconds: int) -> DatabaseError:
     return DatabaseError(f"The statement was interrupted after {milliseconds} ms.", "57014")
+
+
+_AT_WORD = re.compile(r'near "(.*)": syntax error|unrecognized token: "(.*)"', re.DOTALL)
+
+
+def syntax_error_place(message: str, sql: str) -> int | None:
+    """The parser stops at the first word that cannot follow, so the shortest start that fails ends on it."""
+    if message == "incomplete input":
+        return len(sql)
+    if not (match := _AT_WORD.fullmatch(message)):
+        return None
+    word = match[1] or match[2] or ""
+    starts = [token.start for token in tokenize(sql, SQLITE) if sql.startswith(word, token.start)]
+    with closing(sqlite3.connect(":memory:")) as parser:
+        parser.set_authorizer(lambda *_: sqlite3.SQLITE_IGNORE)
+
+        def fails(start: int) -> bool:
+            try:
+                # No statement can end like this, so nothing is ever run.
+                parser.execute(f"{sql[: start + len(word)]} \\")
+            except sqlite3.Error as error:
+                return str(error) == message
+            return False
+
+        index = bisect_left(starts, True, hi=max(len(starts) - 1, 0), key=fails)
+        return starts[index] if starts and (len(starts) == 1 or fails(starts[index])) else None
+
+
+# A missing collation, function, module or table; a damaged page; a name that the authorizer cannot decode.
+_OF_ONE_OBJECT = (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_AUTH, sqlite3.SQLITE_TOOBIG)
+
+
+@contextmanager
+def unless_unreadable(notes: list[str] | None = None) -> Iterator[None]:
+    """Ends the block early, and adds the reason to `notes`. A lock or a timeout still fails the call."""
+    try:
+        yield
+    except (sqlite3.DatabaseError, UnicodeDecodeError) as error:
+        if isinstance(error, sqlite3.DatabaseError) and primary_code(error) not in _OF_ONE_OBJECT:
+            raise
+        note = f"cannot be read: {BAD_NAME if isinstance(error, UnicodeDecodeError) else error}"
+        if notes is not None and note not in notes:
+            notes.append(note)

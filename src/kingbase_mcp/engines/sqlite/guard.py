@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from kingbase_mcp.access import Mode
-from kingbase_mcp.engines.checked import Checked, Param
-from kingbase_mcp.engines.sqlite.authorizer import REFUSED_FUNCTIONS, only_reports
+from kingbase_mcp.engines.base import Checked
+from kingbase_mcp.engines.sqlite.connection import REFUSED_FUNCTIONS, only_reports
 from kingbase_mcp.engines.sqlite.params import storable
 from kingbase_mcp.engines.sqlite.phrases import fold, starting_at
 from kingbase_mcp.errors import DatabaseError, Refusal
-from kingbase_mcp.sql.keywords import words
-from kingbase_mcp.sql.levels import WRITES
+from kingbase_mcp.model.params import Param
+from kingbase_mcp.sql.commands import WRITES
+from kingbase_mcp.sql.lexer import PLACEHOLDER, name_of
 from kingbase_mcp.sql.statements import Statement, parse
-from kingbase_mcp.sql.syntax import SQLITE
-from kingbase_mcp.sql.tokens import PLACEHOLDER, name_of
+from kingbase_mcp.sql.syntax import SQLITE, words
 
 _PRAGMAS_THAT_MAINTAIN = words(
     "application_id incremental_vacuum journal_mode optimize user_version wal_checkpoint"

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from itertools import groupby
 
 from kingbase_mcp.errors import Refusal
+from kingbase_mcp.sql.lexer import STRING, Token, name_of, string_of
 from kingbase_mcp.sql.syntax import SQLITE
-from kingbase_mcp.sql.tokens import STRING, Token, name_of, string_of
 
 MAX_DEPTH = 300
 

@@ -122,7 +122,7 @@ class Worker:
             self._reader = None
 
 
-class Pool:
+class ReaderPool:
     def __init__(self, path: Path, settings: DatabaseSettings) -> None:
         self._path = path
         self._settings = settings

@@ -14,11 +14,17 @@ from kingbase_mcp.engines.figures import (
     most_common,
     share,
 )
-from kingbase_mcp.engines.result import Result, Row
-from kingbase_mcp.engines.schema import Statistics
-from kingbase_mcp.engines.sqlite.estimates import COUNTED_ROWS, Estimator, rowid_range, usable_rowid
-from kingbase_mcp.engines.sqlite.relations import SCHEMA, Relation
-from kingbase_mcp.engines.sqlite.values import Value, as_text, column_names
+from kingbase_mcp.engines.sqlite.relations import (
+    COUNTED_ROWS,
+    SCHEMA,
+    Estimator,
+    Relation,
+    rowid_range,
+    usable_rowid,
+)
+from kingbase_mcp.engines.sqlite.values import StoredValue, as_text, column_names
+from kingbase_mcp.model.result import Result, Row
+from kingbase_mcp.model.schema import Statistics
 from kingbase_mcp.sql.quoting import quote_name
 from kingbase_mcp.sql.syntax import SQLITE
 
@@ -27,7 +33,7 @@ SAMPLE_CELLS = 200_000
 SAMPLE_BYTES = 16 * 2**20
 STRETCHES = 50
 
-Values = tuple[Value, ...]
+Values = tuple[StoredValue, ...]
 
 
 def statistics(connection: sqlite3.Connection, relation: Relation) -> Statistics:
@@ -83,7 +89,7 @@ def _spread(connection: sqlite3.Connection, table: str, rowid: str, limit: int) 
         yield from _take(connection, query, limit // STRETCHES, SAMPLE_BYTES // STRETCHES)[0]
 
 
-def _figures(column: str, values: Sequence[Value], complete: bool) -> Row:
+def _figures(column: str, values: Sequence[StoredValue], complete: bool) -> Row:
     counts = Counter(values)
     nulls = counts.pop(None, 0)
     common = common_values((_text(value), part) for value, part in most_common(counts, len(values)))
@@ -91,10 +97,10 @@ def _figures(column: str, values: Sequence[Value], complete: bool) -> Row:
     return column, share(nulls / len(values)), distinct_values(counts, complete), common, *ends
 
 
-def _text(value: Value) -> str:
+def _text(value: StoredValue) -> str:
     return str(as_text(value, VALUE_CHARACTERS + 1))
 
 
-def _sort_key(value: Value) -> tuple[bool, bool, Value]:
+def _sort_key(value: StoredValue) -> tuple[bool, bool, StoredValue]:
     """SQLite's order: numbers, then text, then blobs."""
     return isinstance(value, bytes), isinstance(value, str), value

@@ -4,9 +4,9 @@ import sqlite3
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from kingbase_mcp.engines.result import Budget, Clipped, Result, Row, clip
+from kingbase_mcp.model.result import Budget, Clipped, Result, Row, clip
 
-Value = str | int | float | bytes | None
+StoredValue = str | int | float | bytes | None
 
 
 def _real(value: float) -> str:
@@ -33,7 +33,7 @@ _TEXT: dict[type, Callable[[Any], str | None]] = {
 }
 
 
-def as_text(value: Value, longest: int) -> str | None:
+def as_text(value: StoredValue, longest: int) -> str | None:
     if isinstance(value, bytes) and 2 * len(value) + 3 > longest:
         return Clipped(_blob(value[:longest])[:longest], len(value))
     text = _TEXT[type(value)](value)

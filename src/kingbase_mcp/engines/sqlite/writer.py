@@ -7,9 +7,9 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 from kingbase_mcp.access import Mode
-from kingbase_mcp.engines.checked import Checked
-from kingbase_mcp.engines.result import Budget
+from kingbase_mcp.engines.base import BeforeCommit, Checked, Writer
 from kingbase_mcp.engines.sqlite.connection import connect, stamp
+from kingbase_mcp.engines.sqlite.counter import ChangeCounter
 from kingbase_mcp.engines.sqlite.definitions import (
     describe,
     dropped_table,
@@ -20,19 +20,16 @@ from kingbase_mcp.engines.sqlite.definitions import (
 from kingbase_mcp.engines.sqlite.errors import not_unicode, timed_out, translate
 from kingbase_mcp.engines.sqlite.pool import STEPS_BETWEEN_CHECKS
 from kingbase_mcp.engines.sqlite.values import collect
-from kingbase_mcp.engines.sqlite.watch import Watch
 from kingbase_mcp.engines.writing import (
     DDL_TIMEOUT_ADVICE,
     NO_ROWS,
-    Basis,
-    BeforeCommit,
-    Effects,
-    Writer,
     attribute,
     is_definition,
-    refuse_company,
+    require_single_statement,
 )
 from kingbase_mcp.errors import DatabaseError, Refusal
+from kingbase_mcp.model.changes import Basis, Effects
+from kingbase_mcp.model.result import Budget
 from kingbase_mcp.settings.database import DatabaseSettings
 
 
@@ -47,7 +44,7 @@ class SqliteWriter(Writer):
         """The statement in progress."""
 
     async def preview(self, checked: Checked) -> Effects:
-        refuse_company(checked, runs_alone)
+        require_single_statement(checked, runs_alone)
 
         def preview(connection: sqlite3.Connection) -> Effects:
             # A rollback restores AUTOINCREMENT too, so even an INSERT is tried. DROP TABLE may cascade.
@@ -67,7 +64,7 @@ class SqliteWriter(Writer):
         return await self._on_thread(preview, self._settings.statement_timeout_ms)
 
     async def execute(self, checked: Checked, budget: Budget, before_commit: BeforeCommit) -> Effects:
-        refuse_company(checked, runs_alone)
+        require_single_statement(checked, runs_alone)
 
         def execute(connection: sqlite3.Connection) -> Effects:
             if runs_alone(statement := checked.statements[0]):
@@ -97,7 +94,7 @@ class SqliteWriter(Writer):
         connection.execute(f"PRAGMA foreign_keys = {not rebuilds}")
         connection.execute("BEGIN IMMEDIATE")
         orphans = _orphans(connection) if rebuilds else 0
-        watch, results = Watch(connection, checked, sampling), []
+        watch, results = ChangeCounter(connection, checked, sampling), []
         for statement in checked.statements:
             self._check_stop()
             self._sql = statement.text

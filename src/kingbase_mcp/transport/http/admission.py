@@ -14,10 +14,10 @@ from starlette.types import Message
 
 from kingbase_mcp.server.app import MAX_MESSAGE_BYTES
 from kingbase_mcp.server.context import Context
+from kingbase_mcp.transport.conversation import TOO_LONG, check_size
 from kingbase_mcp.transport.http.authentication import SHARED_NAMES
 from kingbase_mcp.transport.http.fairness import current_party
 from kingbase_mcp.transport.http.rejection import RETRY_SOON, Rejection
-from kingbase_mcp.transport.messages import TOO_LONG, check_size
 
 MOST_BODY_BYTES = 4 * MAX_MESSAGE_BYTES
 """One caller gets half, which holds the largest message and its values."""

@@ -12,6 +12,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from kingbase_mcp.server.app import build_server
 from kingbase_mcp.server.dispatch import Dispatcher
 from kingbase_mcp.server.service import Service
+from kingbase_mcp.transport.conversation import Malformed, encode
 from kingbase_mcp.transport.http.admission import Admission, BodyReader
 from kingbase_mcp.transport.http.authentication import METADATA_PATH, Authentication
 from kingbase_mcp.transport.http.console import Console
@@ -20,7 +21,6 @@ from kingbase_mcp.transport.http.fairness import share_pools
 from kingbase_mcp.transport.http.network import NetworkChecks
 from kingbase_mcp.transport.http.rejection import Rejection
 from kingbase_mcp.transport.http.status import Metrics, StatusPages
-from kingbase_mcp.transport.messages import Malformed, encode
 
 PROBES = {"/health", "/ready"}
 MCP_METHODS = ["POST", "GET", "DELETE"]

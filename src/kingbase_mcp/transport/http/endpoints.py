@@ -15,10 +15,10 @@ from starlette.types import Send
 
 from kingbase_mcp.server.app import MAX_MESSAGE_BYTES
 from kingbase_mcp.settings.http import HttpSettings
+from kingbase_mcp.transport.conversation import RpcResponse, decode, encode
 from kingbase_mcp.transport.http.admission import Admission
 from kingbase_mcp.transport.http.rejection import Rejection
 from kingbase_mcp.transport.http.sessions import Session, Sessions
-from kingbase_mcp.transport.messages import Answer, decode, encode
 
 SESSION_HEADER = "mcp-session-id"
 MAX_INITIALIZE_BYTES = 128 * 2**10
@@ -116,7 +116,7 @@ class Endpoints:
         session = self.sessions.open(request)
         with session.call(message, request, can_stream=False) as outbox:
             answer = await outbox.get()
-        assert isinstance(answer, Answer)
+        assert isinstance(answer, RpcResponse)
         response = Response(encode(answer), media_type="application/json")
         if isinstance(answer, types.JSONRPCResponse):
             response.headers[SESSION_HEADER] = session.id

@@ -12,8 +12,7 @@ from weakref import WeakValueDictionary
 
 from kingbase_mcp.errors import Overloaded
 from kingbase_mcp.server.service import Service
-from kingbase_mcp.tools.base import Call, Run
-from kingbase_mcp.tools.oversight import Answer, Person
+from kingbase_mcp.tools.base import Call, Decision, Person, Run
 
 WAIT_SECONDS = 10
 
@@ -31,9 +30,7 @@ def share_pools(service: Service) -> Service:
             size = 1 if is_diagnosis else max(1, call.engine.settings.db_pool_size - 1)
             party = current_party.get()
             place = _Place(shares.setdefault((call.database, party, is_diagnosis), asyncio.Semaphore(size)))
-            if oversight := call.oversight:
-                person = oversight.person and _ReleasingPerson(oversight.person, place)
-                call.oversight = oversight._replace(person=person, party=party)
+            call.party, call.person = party, call.person and _ReleasingPerson(call.person, place)
             await place.acquire()
             try:
                 return await run(call, arguments)
@@ -45,8 +42,8 @@ def share_pools(service: Service) -> Service:
     return replace(
         service,
         tools=[replace(tool, run=within_share(tool.run)) for tool in service.tools],
-        resources=[replace(resource, write=within_share(resource.write)) for resource in service.resources],
-        prompts=[replace(prompt, write=within_share(prompt.write)) for prompt in service.prompts],
+        resources=[replace(resource, render=within_share(resource.render)) for resource in service.resources],
+        prompts=[replace(prompt, render=within_share(prompt.render)) for prompt in service.prompts],
     )
 
 
@@ -82,7 +79,7 @@ class _ReleasingPerson:
     def is_reachable(self) -> bool:
         return self.person.is_reachable()
 
-    def earlier_answer(self) -> Answer | None:
+    def earlier_answer(self) -> Decision | None:
         return self.person.earlier_answer()
 
     async def ask(self, question: str, ticket: str) -> bool:

@@ -18,11 +18,9 @@ from starlette.requests import Request
 from starlette.types import Receive, Send
 
 from kingbase_mcp.settings.http import HttpSettings
-from kingbase_mcp.transport.conversation import Conversation
-from kingbase_mcp.transport.exchange import Route
+from kingbase_mcp.transport.conversation import Channel, Conversation, RpcResponse, encode, error_reply
 from kingbase_mcp.transport.http.authentication import SHARED_NAMES
 from kingbase_mcp.transport.http.rejection import RETRY_SOON, Rejection
-from kingbase_mcp.transport.messages import Answer, encode, error_reply
 
 PING_SECONDS = 15
 """Keeps a proxy from closing a quiet stream, and finds out when its client has gone."""
@@ -49,7 +47,7 @@ class Outbox:
     def put(self, item: types.JSONRPCMessage | bytes) -> None:
         if self._items.qsize() >= MOST_UNREAD:
             self.close()
-        elif not self._closed and (self.can_stream or isinstance(item, Answer)):
+        elif not self._closed and (self.can_stream or isinstance(item, RpcResponse)):
             self._items.put_nowait(item)
 
     def close(self) -> None:
@@ -67,7 +65,7 @@ class Outbox:
         )
         try:
             item = await self.get()
-            if isinstance(item, Answer):
+            if isinstance(item, RpcResponse):
                 body = encode(item)
                 headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
                 await send({"type": "http.response.start", "status": 200, "headers": headers})
@@ -129,7 +127,7 @@ class Session:
         if message.id in self._conversation.calls:
             raise Rejection(400, "A request with this id is still running in this session.")
         outbox = Outbox(can_stream)
-        task = self._conversation.start(message, Route(outbox.put, can_stream, request))
+        task = self._conversation.start(message, Channel(outbox.put, can_stream, request))
         task.add_done_callback(settle)
         try:
             yield outbox
@@ -137,9 +135,9 @@ class Session:
             if not task.done():
                 self._conversation.cancel(message.id)
 
-    def deliver(self, message: types.JSONRPCNotification | Answer, request: Request) -> None:
+    def deliver(self, message: types.JSONRPCNotification | RpcResponse, request: Request) -> None:
         self._last_active = monotonic()
-        self._conversation.deliver(message, Route(lambda _: None, False, request))
+        self._conversation.deliver(message, Channel(lambda _: None, False, request))
 
     @contextmanager
     def listen(self) -> Iterator[Outbox]:

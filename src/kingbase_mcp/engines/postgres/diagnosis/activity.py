@@ -3,10 +3,10 @@
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from kingbase_mcp.engines.findings import CRITICAL, NOTICE, WARNING, duration
 from kingbase_mcp.engines.postgres.database import Query
-from kingbase_mcp.engines.postgres.diagnosis.exam import Exam
+from kingbase_mcp.engines.postgres.diagnosis.context import DiagnosticContext
 from kingbase_mcp.engines.postgres.diagnosis.sql_text import shown
+from kingbase_mcp.model.report import CRITICAL, NOTICE, WARNING, duration
 
 LONG_SECONDS = 60
 SQL_CHARACTERS = 200
@@ -32,7 +32,7 @@ WHERE a.pid <> pg_backend_pid() ORDER BY a.state_change, a.pid
 """
 
 
-class Session(NamedTuple):
+class Backend(NamedTuple):
     pid: str
     user: str = ""
     other_database: str = ""
@@ -55,35 +55,35 @@ class Session(NamedTuple):
         return float(self.transaction_seconds or self.state_seconds or 0)
 
 
-async def examine(exam: Exam) -> None:
-    (rows,) = await exam.fetch(Query(SESSIONS))
-    sessions = {row[0]: Session(*row) for row in rows}
+async def examine(context: DiagnosticContext) -> None:
+    (rows,) = await context.fetch(Query(SESSIONS))
+    sessions = {row[0]: Backend(*row) for row in rows}
     clients = [session for session in sessions.values() if session.is_client == "t"]
     states = Counter("waiting for a lock" if client.blockers else client.state for client in clients)
     if hidden := states.pop("", 0):
-        needs = exam.dialect.sql("needs pg_read_all_stats or a superuser")
-        exam.report.unseen.append(f"the state and SQL of {hidden} sessions of other accounts ({needs})")
-    exam.report.facts += [f"{count} {state}" for state, count in states.most_common()]
-    in_tree = _add_waits(exam, sessions)
+        needs = context.dialect.sql("needs pg_read_all_stats or a superuser")
+        context.report.unseen.append(f"the state and SQL of {hidden} sessions of other accounts ({needs})")
+    context.report.facts += [f"{count} {state}" for state, count in states.most_common()]
+    in_tree = _add_waits(context, sessions)
     for client in clients:
         if client.pid not in in_tree and client.state not in ("", "idle", "disabled"):
             is_long = client.age >= LONG_SECONDS
-            exam.report.add(
+            context.report.add(
                 WARNING if is_long else NOTICE,
                 "idle in transaction" if client.is_idle else "long transaction" if is_long else "running",
-                _describe(exam, client),
-                _stop(exam, client) if is_long or client.is_idle else "",
+                _describe(context, client),
+                _stop(context, client) if is_long or client.is_idle else "",
                 client.age,
             )
 
 
-def _add_waits(exam: Exam, sessions: dict[str, Session]) -> set[str]:
+def _add_waits(context: DiagnosticContext, sessions: dict[str, Backend]) -> set[str]:
     """Each waiting session comes once, as near to a root as it can. Gives the pids in the tree."""
     waiters: defaultdict[str, list[str]] = defaultdict(list)
     for session in sessions.values():
         for pid in dict.fromkeys(session.blockers.split()):
             waiters[pid].append(session.pid)
-    blockers = [sessions.get(pid) or Session(pid) for pid in waiters]
+    blockers = [sessions.get(pid) or Backend(pid) for pid in waiters]
     placed: set[str] = set()
     # Sessions in a deadlock have no root, so one that waits is taken for it.
     for root in sorted(blockers, key=lambda blocker: (bool(blocker.blockers), -len(waiters[blocker.pid]))):
@@ -95,22 +95,22 @@ def _add_waits(exam: Exam, sessions: dict[str, Session]) -> set[str]:
             below = [pid for pid in waiters.get(path[-1], ()) if pid not in placed]
             placed.update(below)
             paths += [(*path, pid) for pid in below]
-        exam.report.waits += [
-            (len(path) - 1, _describe(exam, sessions.get(path[-1], root))) for path in sorted(paths)
+        context.report.waits += [
+            (len(path) - 1, _describe(context, sessions.get(path[-1], root))) for path in sorted(paths)
         ]
         blocked = {*waiters[root.pid], *(path[-1] for path in paths[1:])}
         longest = max(float(sessions[pid].state_seconds or 0) for pid in blocked)
-        exam.report.add(
+        context.report.add(
             CRITICAL if longest >= LONG_SECONDS else WARNING,
             "blocking",
             f"pid {root.pid} holds up {len(blocked)}" + (f" for {duration(longest)}" if longest else ""),
-            _stop(exam, root),
+            _stop(context, root),
             len(blocked),
         )
     return placed
 
 
-def _describe(exam: Exam, session: Session) -> str:
+def _describe(context: DiagnosticContext, session: Backend) -> str:
     if session.pid == PREPARED:
         return "pid 0, a prepared transaction"
     who = ", ".join(filter(None, [session.user, session.other_database, session.application]))
@@ -122,12 +122,12 @@ def _describe(exam: Exam, session: Session) -> str:
     line += f" {duration(in_state)}"
     if session.age > in_state + 1:
         line += f", transaction {duration(session.age)}"
-    return f"{line}: {shown(session.sql, exam.dialect.syntax, SQL_CHARACTERS)}"
+    return f"{line}: {shown(session.sql, context.dialect.syntax, SQL_CHARACTERS)}"
 
 
-def _stop(exam: Exam, session: Session) -> str:
+def _stop(context: DiagnosticContext, session: Backend) -> str:
     if session.pid == PREPARED:
-        return exam.dialect.sql("SELECT gid FROM pg_prepared_xacts; -- then ROLLBACK PREPARED")
+        return context.dialect.sql("SELECT gid FROM pg_prepared_xacts; -- then ROLLBACK PREPARED")
     # A cancel does nothing to a session that runs no statement.
     signal = "cancel" if session.state == "active" else "terminate"
-    return exam.dialect.sql(f"SELECT pg_{signal}_backend") + f"({session.pid});"
+    return context.dialect.sql(f"SELECT pg_{signal}_backend") + f"({session.pid});"

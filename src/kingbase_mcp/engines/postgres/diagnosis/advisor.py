@@ -1,18 +1,80 @@
-"""Chooses the indexes that would make one statement faster."""
+"""Finds the indexes that would speed a statement up, and costs them with hypopg or sys_hypo if it can."""
 
+import json
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
-from kingbase_mcp.engines.findings import NOTICE, size
 from kingbase_mcp.engines.index_rules import SMALL_TABLE_ROWS
 from kingbase_mcp.engines.postgres.database import Query
-from kingbase_mcp.engines.postgres.diagnosis import trials
 from kingbase_mcp.engines.postgres.diagnosis.candidates import TRIGRAMS, Candidate, candidates
-from kingbase_mcp.engines.postgres.diagnosis.exam import Exam
+from kingbase_mcp.engines.postgres.diagnosis.context import DiagnosticContext
 from kingbase_mcp.engines.postgres.diagnosis.planner import Planner
 from kingbase_mcp.engines.postgres.diagnosis.scans import Scan, read_scans
-from kingbase_mcp.engines.postgres.diagnosis.trials import Hypothetical
+from kingbase_mcp.engines.postgres.plan_tree import PlanNode
+from kingbase_mcp.engines.postgres.wire.protocol import Step
 from kingbase_mcp.errors import DatabaseError
+from kingbase_mcp.model.report import NOTICE, size
+from kingbase_mcp.model.result import Result
+
+# The costs of a parallel plan leave out what its workers do.
+SERIAL = Step("SET LOCAL max_parallel_workers_per_gather = 0", own=True)
+
+
+class Hypothetical(NamedTuple):
+    """The extension's functions, as qualified names."""
+
+    create: str
+    size: str
+    reset: str
+
+
+class Outcome(NamedTuple):
+    cost: float
+    bytes: int
+    """Of the last candidate's indexes."""
+
+
+async def _plan(planner: Planner) -> PlanNode:
+    (result,) = await planner.run([*_settings(planner), *planner.explain("VERBOSE, FORMAT JSON")])
+    return _root(result)
+
+
+async def _try_out(
+    planner: Planner, functions: Hypothetical, trials: Sequence[Sequence[Candidate]]
+) -> list[Outcome]:
+    """Each set of candidates by itself, all in one transaction."""
+    text = planner.dialect.sql("pg_catalog.text")
+    create = f"SELECT {functions.size}(indexrelid) FROM {functions.create}(CAST($1 AS {text}))"
+    steps = _settings(planner)
+    for trial in trials:
+        steps += [
+            Step(create, [f"CREATE INDEX ON {candidate.scan.table.target} {index.definition}"])
+            for candidate in trial
+            for index in candidate.missing
+        ]
+        steps += [*planner.explain("FORMAT JSON"), Step(f"SELECT {functions.reset}()")]
+    results = iter(await planner.run(steps, hypothetical=True))
+    outcomes = []
+    for trial in trials:
+        sizes = [sum(int(next(results).rows[0][0] or 0) for _ in candidate.missing) for candidate in trial]
+        planned, _ = next(results), next(results)
+        outcomes.append(Outcome(_root(planned)["Total Cost"], sizes[-1]))
+    return outcomes
+
+
+def _settings(planner: Planner) -> list[Step]:
+    is_parallel = "max_parallel_workers_per_gather" in planner.dialect.settings
+    return [SERIAL] if is_parallel else []
+
+
+def _root(result: Result) -> PlanNode:
+    """A rule can make several statements of one, or none."""
+    plans = [entry["Plan"] for entry in json.loads(result.rows[0][0] or "") if "Plan" in entry]
+    root: PlanNode = max(
+        plans, key=lambda node: node["Total Cost"], default={"Node Type": "Result", "Total Cost": 0}
+    )
+    return root
+
 
 MOST_TRIALS, MOST_ROUNDS = 24, 4
 WORTHWHILE_SHARE = 0.05
@@ -36,22 +98,22 @@ class Suggestion(NamedTuple):
 
 
 class Advisor:
-    def __init__(self, exam: Exam, functions: Hypothetical | None) -> None:
-        self._exam, self._functions = exam, functions
+    def __init__(self, context: DiagnosticContext, functions: Hypothetical | None) -> None:
+        self._exam, self._functions = context, functions
 
     @classmethod
-    async def of(cls, exam: Exam) -> Self:
-        (found,) = await exam.fetch(Query(EXTENSION))
+    async def of(cls, context: DiagnosticContext) -> Self:
+        (found,) = await context.fetch(Query(EXTENSION))
         if not found:
-            name = "sys_hypo" if exam.dialect.syntax.kingbase else "hypopg"
-            exam.report.unseen.append(f"costs with each index (needs CREATE EXTENSION {name})")
-            return cls(exam, None)
+            name = "sys_hypo" if context.dialect.syntax.kingbase else "hypopg"
+            context.report.unseen.append(f"costs with each index (needs CREATE EXTENSION {name})")
+            return cls(context, None)
         ((schema, name),) = found
         endings = "create_index", "relation_size", "reset"
-        return cls(exam, Hypothetical(*(f"{exam.name(schema)}.{name}_{ending}" for ending in endings)))
+        return cls(context, Hypothetical(*(f"{context.name(schema)}.{name}_{ending}" for ending in endings)))
 
     async def advise(self, planner: Planner) -> list[Suggestion]:
-        plan = await trials.plan(planner)
+        plan = await _plan(planner)
         cost = plan["Total Cost"]
         scans = await read_scans(self._exam, plan, bool(planner.placeholders))
         options = [candidates(scan) for scan in scans if self._is_large(scan)]
@@ -104,7 +166,7 @@ async def _costed(
     cost = total
     while remaining and len(chosen) < MOST_ROUNDS:
         kept = [suggestion.candidate for suggestion in chosen]
-        outcomes = await trials.try_out(planner, functions, [[*kept, candidate] for candidate in remaining])
+        outcomes = await _try_out(planner, functions, [[*kept, candidate] for candidate in remaining])
         gains = [
             (candidate, outcome)
             for candidate, outcome in zip(remaining, outcomes, strict=True)

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from math import prod
 from typing import NamedTuple
 
-from kingbase_mcp.engines.postgres.diagnosis.conditions import Term, Use
+from kingbase_mcp.engines.postgres.diagnosis.conditions import KeyUse, Term
 from kingbase_mcp.engines.postgres.diagnosis.scans import Scan
 
 MOST_EQUALITIES, MOST_RANGES, MOST_ALTERNATIVES = 3, 3, 4
@@ -13,7 +13,7 @@ UNKNOWN_SHARE = 1 / 3
 TRIGRAMS = "gin_trgm_ops"
 
 
-class Index(NamedTuple):
+class ProposedIndex(NamedTuple):
     method: str
     keys: tuple[str, ...]
 
@@ -24,7 +24,7 @@ class Index(NamedTuple):
 
 class Candidate(NamedTuple):
     scan: Scan
-    indexes: tuple[Index, ...]
+    indexes: tuple[ProposedIndex, ...]
     """An OR needs one for each branch."""
     rows: float
 
@@ -33,7 +33,7 @@ class Candidate(NamedTuple):
         return sum(len(index.keys) for index in self.indexes)
 
     @property
-    def missing(self) -> list[Index]:
+    def missing(self) -> list[ProposedIndex]:
         return [index for index in self.indexes if not self.scan.table.has_index(*index)]
 
     @property
@@ -44,30 +44,30 @@ class Candidate(NamedTuple):
 def candidates(scan: Scan) -> list[Candidate]:
     """The most promising first. A further column has to save enough rows to be worth its upkeep."""
     found = sorted(_candidates(scan), key=lambda candidate: (candidate.rows + 10) * 1.3**candidate.width)
-    best: dict[tuple[Index, ...], Candidate] = {}
+    best: dict[tuple[ProposedIndex, ...], Candidate] = {}
     for candidate in found:
         best.setdefault(candidate.indexes, candidate)
     return list(best.values())
 
 
 def _candidates(scan: Scan) -> Iterator[Candidate]:
-    def having(*uses: Use) -> list[Term]:
+    def having(*uses: KeyUse) -> list[Term]:
         return sorted((term for term in scan.filters if term.use in uses), key=_share)
 
     def candidate(
         terms: Sequence[Term], rows: float, before: Sequence[str] = (), after: Sequence[str] = ()
     ) -> Candidate:
         keys = dict.fromkeys([*before, *map(_key, terms), *after])
-        return Candidate(scan, (Index(_method(terms[0]) if terms else "btree", tuple(keys)),), rows)
+        return Candidate(scan, (ProposedIndex(_method(terms[0]) if terms else "btree", tuple(keys)),), rows)
 
-    equal = having(Use.EQUAL, Use.LIST)[:MOST_EQUALITIES]
+    equal = having(KeyUse.EQUAL, KeyUse.LIST)[:MOST_EQUALITIES]
     starts = [equal[:count] for count in range(len(equal) + 1)] + [[term] for term in equal[1:]]
-    ends = [[], *([term] for term in having(Use.RANGE, Use.PREFIX)[:MOST_RANGES])]
+    ends = [[], *([term] for term in having(KeyUse.RANGE, KeyUse.PREFIX)[:MOST_RANGES])]
     served = [start + end for start in starts for end in ends if start or end]
-    for terms in *served, *([term] for term in having(Use.PATTERN, Use.CONTAINS)):
+    for terms in *served, *([term] for term in having(KeyUse.PATTERN, KeyUse.CONTAINS)):
         yield candidate(terms, _rows(scan, terms))
     for start in starts:
-        if scan.order and all(term.use is Use.EQUAL for term in start):
+        if scan.order and all(term.use is KeyUse.EQUAL for term in start):
             # It reads on until enough rows have passed the other filters.
             rows = _rows(scan, start) * min(scan.limit / max(scan.node["Plan Rows"], 1), 1)
             yield candidate(start, rows, after=[key.sql for key in scan.order])
@@ -77,7 +77,7 @@ def _candidates(scan: Scan) -> Iterator[Candidate]:
             yield candidate(terms, share * _rows(scan, terms), before=[key.sql for key in keys])
     for terms in scan.alternatives:
         if len(terms) <= MOST_ALTERNATIVES:
-            indexes = tuple(dict.fromkeys(Index(_method(term), (_key(term),)) for term in terms))
+            indexes = tuple(dict.fromkeys(ProposedIndex(_method(term), (_key(term),)) for term in terms))
             rest = prod(map(_share, scan.filters)) * UNKNOWN_SHARE ** (scan.other_filters - 1)
             yield Candidate(scan, indexes, scan.node["Plan Rows"] / rest)
 
@@ -90,7 +90,7 @@ def _rows(scan: Scan, served: Sequence[Term]) -> float:
         prod(_share(term) for term in scan.filters if term not in served) * UNKNOWN_SHARE**scan.other_filters
     )
     rows: float = scan.node["Plan Rows"] / rest
-    if rest < 1 and all(term.use in (Use.EQUAL, Use.LIST) for term in served):
+    if rest < 1 and all(term.use in (KeyUse.EQUAL, KeyUse.LIST) for term in served):
         # That says too little where the others ask for rare values, and too much once it is down to a row.
         by_statistics = scan.table.rows * prod(map(_share, served))
         rows = by_statistics if scan.node["Plan Rows"] <= 1 else max(rows, by_statistics)
@@ -98,15 +98,17 @@ def _rows(scan: Scan, served: Sequence[Term]) -> float:
 
 
 def _share(term: Term) -> float:
-    values = {Use.EQUAL: 1, Use.LIST: LIST_LENGTH}.get(term.use)
+    values = {KeyUse.EQUAL: 1, KeyUse.LIST: LIST_LENGTH}.get(term.use)
     return min(values / term.key.column.distinct, 1) if values else UNKNOWN_SHARE
 
 
 def _method(term: Term) -> str:
-    if term.use in (Use.PATTERN, Use.CONTAINS):
+    if term.use in (KeyUse.PATTERN, KeyUse.CONTAINS):
         return "gist" if term.key.column.category == "R" else "gin"
     return "btree"
 
 
 def _key(term: Term) -> str:
-    return term.key.sql + {Use.PREFIX: " text_pattern_ops", Use.PATTERN: f" {TRIGRAMS}"}.get(term.use, "")
+    return term.key.sql + {KeyUse.PREFIX: " text_pattern_ops", KeyUse.PATTERN: f" {TRIGRAMS}"}.get(
+        term.use, ""
+    )

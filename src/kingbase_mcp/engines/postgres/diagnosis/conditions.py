@@ -5,17 +5,15 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from kingbase_mcp.engines.postgres.diagnosis.sql_text import joined
-from kingbase_mcp.engines.postgres.diagnosis.tables import UNKNOWN_DISTINCT, Column, Table
-from kingbase_mcp.sql.keywords import words
-from kingbase_mcp.sql.lexer import tokenize
+from kingbase_mcp.engines.postgres.diagnosis.tables import UNKNOWN_DISTINCT, ColumnStatistics, TableStatistics
+from kingbase_mcp.sql.lexer import NUMBER, OPERATOR, STRING, Token, name_of, tokenize
 from kingbase_mcp.sql.quoting import show_name
-from kingbase_mcp.sql.syntax import Syntax
-from kingbase_mcp.sql.tokens import NUMBER, OPERATOR, STRING, Token, name_of
+from kingbase_mcp.sql.syntax import Syntax, words
 
 Tokens = Sequence[Token]
 
 
-class Use(Enum):
+class KeyUse(Enum):
     EQUAL = auto()
     LIST = auto()
     RANGE = auto()
@@ -26,10 +24,10 @@ class Use(Enum):
 
 
 _USES = {
-    "=": Use.EQUAL,
-    **dict.fromkeys(("<", "<=", ">", ">="), Use.RANGE),
-    **dict.fromkeys(("~~", "~~*", "~", "~*"), Use.PATTERN),
-    **dict.fromkeys(("@>", "&&", "@@", "?", "?|", "?&"), Use.CONTAINS),
+    "=": KeyUse.EQUAL,
+    **dict.fromkeys(("<", "<=", ">", ">="), KeyUse.RANGE),
+    **dict.fromkeys(("~~", "~~*", "~", "~*"), KeyUse.PATTERN),
+    **dict.fromkeys(("@>", "&&", "@@", "?", "?|", "?&"), KeyUse.CONTAINS),
 }
 _TEXT_TYPES = words("text varchar")
 
@@ -41,21 +39,21 @@ _IMMUTABLE = words("""
 _OF_TIMESTAMPS, _FULL_TEXT = words("DATE DATE_TRUNC"), words("TO_TSVECTOR REGCONFIG")
 
 
-class Key(NamedTuple):
+class IndexKey(NamedTuple):
     """A column or an expression that an index could hold."""
 
     alias: str
     sql: str
-    column: Column
+    column: ColumnStatistics
 
 
 class Term(NamedTuple):
-    key: Key
-    use: Use
+    key: IndexKey
+    use: KeyUse
 
 
-class Reader:
-    def __init__(self, tables: Mapping[str, Table], syntax: Syntax) -> None:
+class ConditionReader:
+    def __init__(self, tables: Mapping[str, TableStatistics], syntax: Syntax) -> None:
         """`tables` are by alias."""
         self._tables, self._syntax = tables, syntax
 
@@ -74,16 +72,16 @@ class Reader:
                 else tokens[keys[:1] == ["NOT"] :]
             )
             key = self.key(subject)
-            return [Term(key, Use.EQUAL)] if key else []
+            return [Term(key, KeyUse.EQUAL)] if key else []
         (at,) = operators
         use, left, right = _USES.get(keys[at]), tokens[:at], tokens[at + 1 :]
         if keys[at + 1] in ("ANY", "ALL"):
-            use = Use.LIST if keys[at : at + 2] == ["=", "ANY"] else None
+            use = KeyUse.LIST if keys[at : at + 2] == ["=", "ANY"] else None
         elif keys[at] == "~~" and right[0].kind is STRING and right[0].text[1] not in "%_":
-            use = Use.PREFIX
-        elif use is Use.RANGE and keys[0] == "ROW":  # Paging by (a, b) > (1, 2) is a range of a.
+            use = KeyUse.PREFIX
+        elif use is KeyUse.RANGE and keys[0] == "ROW":  # Paging by (a, b) > (1, 2) is a range of a.
             left = split(left[1:], ",")[0]
-        sides = [(left, right), (right, left)] if use in (Use.EQUAL, Use.RANGE) else [(left, right)]
+        sides = [(left, right), (right, left)] if use in (KeyUse.EQUAL, KeyUse.RANGE) else [(left, right)]
         return [
             Term(key, use)
             for side, other in sides
@@ -91,7 +89,7 @@ class Reader:
             if all(alias != key.alias for _, alias, _ in self._columns(other))
         ]
 
-    def sort_key(self, text: str) -> Key | None:
+    def sort_key(self, text: str) -> IndexKey | None:
         tokens = tokenize(text, self._syntax)
         end = min(
             _outside_brackets(tokens, lambda token: token.key in ("DESC", "NULLS")), default=len(tokens)
@@ -99,7 +97,7 @@ class Reader:
         key = self.key(tokens[:end])
         return key and key._replace(sql=" ".join([key.sql, *(token.key for token in tokens[end:])]))
 
-    def extreme(self, output: str) -> Key | None:
+    def extreme(self, output: str) -> IndexKey | None:
         """The argument of min() or max()."""
         tokens = tokenize(output, self._syntax)
         if not tokens or tokens[0].key not in ("MIN", "MAX"):
@@ -109,7 +107,7 @@ class Reader:
             return self.key(tokenize(f"{show_name(alias, self._syntax)}.{tokens[2].text}", self._syntax))
         return self.key(tokens[1:])
 
-    def key(self, tokens: Tokens) -> Key | None:
+    def key(self, tokens: Tokens) -> IndexKey | None:
         tokens = _unwrapped(tokens)
         found = list(self._columns(tokens))
         if len(found) != 1:
@@ -123,13 +121,13 @@ class Reader:
         ]
         # A varchar is compared as text, which its index can do.
         if len(tokens) == 3 or (rest == ["(", ")", "::", "TEXT"] and column.type in _TEXT_TYPES):
-            return Key(alias, shown, column)
+            return IndexKey(alias, shown, column)
         if not (type_ := _result_type(rest, column)):
             return None
         texts = [token.text for token in tokens]
         texts[at : at + 3] = shown, "", ""
         distinct = column.distinct if column.category == "S" else UNKNOWN_DISTINCT
-        return Key(alias, f"({joined(tokens, texts)})", Column("", type_, distinct))
+        return IndexKey(alias, f"({joined(tokens, texts)})", ColumnStatistics("", type_, distinct))
 
     def _columns(self, tokens: Tokens) -> Iterator[tuple[int, str, str]]:
         for at, (first, dot, second) in enumerate(zip(tokens, tokens[1:], tokens[2:], strict=False)):
@@ -145,7 +143,7 @@ def split(tokens: Tokens, word: str) -> list[Tokens]:
     return [tokens[start + 1 : end] for start, end in zip([-1, *cuts], [*cuts, len(tokens)], strict=True)]
 
 
-def _result_type(parts: Sequence[str], column: Column) -> str | None:
+def _result_type(parts: Sequence[str], column: ColumnStatistics) -> str | None:
     """Roughly, and None unless the expression is known to be immutable."""
     others = set(parts) - _IMMUTABLE
     if column.type == "timestamp":
@@ -157,10 +155,10 @@ def _result_type(parts: Sequence[str], column: Column) -> str | None:
     return column.type if "->" in parts and "->>" not in parts else "text"
 
 
-def _suits(use: Use, column: Column) -> bool:
-    if use is Use.CONTAINS:
+def _suits(use: KeyUse, column: ColumnStatistics) -> bool:
+    if use is KeyUse.CONTAINS:
         return column.type in ("jsonb", "tsvector") or column.category in ("A", "R")
-    if use in (Use.PREFIX, Use.PATTERN):
+    if use in (KeyUse.PREFIX, KeyUse.PATTERN):
         return column.type in _TEXT_TYPES
     return column.category != "G" and column.type not in ("json", "xid")
 

@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from itertools import zip_longest
 from typing import NamedTuple
 
-from kingbase_mcp.engines.findings import NOTICE, WARNING, size
 from kingbase_mcp.engines.index_rules import IndexShape, redundancy, redundant, supporting, unindexed_key
-from kingbase_mcp.engines.postgres.diagnosis.exam import PAGE, Exam, Rows, check
+from kingbase_mcp.engines.postgres.diagnosis.context import PAGE, DiagnosticContext, Rows, check
+from kingbase_mcp.model.report import NOTICE, WARNING, size
 
 UNUSED_BYTES = 100 * 1024
 # In indoption, 1 is DESC and 2 is NULLS FIRST.
@@ -64,7 +64,7 @@ WHERE c.relpages >= 128 AND i.indisvalid AND c.reloptions IS NULL AND w.known = 
 """
 
 
-class Index(NamedTuple):
+class IndexUsage(NamedTuple):
     schema: str
     name: str
     table_id: str
@@ -96,76 +96,82 @@ class Index(NamedTuple):
 
 
 @check("indexes and foreign keys", INDEXES, FOREIGN_KEYS)
-def indexes(exam: Exam, index_rows: Rows, key_rows: Rows) -> None:
-    by_table: defaultdict[str, dict[IndexShape, Index]] = defaultdict(dict)
-    for index in map(Index._make, exam.of_users(index_rows)):
+def indexes(context: DiagnosticContext, index_rows: Rows, key_rows: Rows) -> None:
+    by_table: defaultdict[str, dict[IndexShape, IndexUsage]] = defaultdict(dict)
+    for index in map(IndexUsage._make, context.of_users(index_rows)):
         if "invalid" not in index.traits:
             by_table[index.table_id][index.shape()] = index
         elif "building" not in index.traits:
-            _invalid(exam, index)
-    needed: set[Index] = set()
-    for schema, table, table_id, kind, name, numbers, columns, rows in exam.of_users(key_rows):
+            _invalid(context, index)
+    needed: set[IndexUsage] = set()
+    for schema, table, table_id, kind, name, numbers, columns, rows in context.of_users(key_rows):
         own = by_table[table_id]
         found = supporting(own, numbers.split())
         needed.update(own[shape] for shape in found)
         if not found:
-            target, listed = exam.name(schema, table), ", ".join(map(exam.name, columns.split("\x1f")))
-            fix = exam.create_index(target, f"({listed})", kind == "p")
-            exam.report.findings.append(unindexed_key(exam.name(name), int(rows or 0), fix))
+            target, listed = context.name(schema, table), ", ".join(map(context.name, columns.split("\x1f")))
+            fix = context.create_index(target, f"({listed})", kind == "p")
+            context.report.findings.append(unindexed_key(context.name(name), int(rows or 0), fix))
     for own in by_table.values():
-        _needless(exam, own, needed)
+        _needless(context, own, needed)
 
 
 @check("index bloat", BLOAT)
-def bloat(exam: Exam, rows: Rows) -> None:
-    for schema, name, actual, expected in exam.of_users(rows):
+def bloat(context: DiagnosticContext, rows: Rows) -> None:
+    for schema, name, actual, expected in context.of_users(rows):
         # Pages that are half full are normal after random inserts.
         if int(actual) > 3 * float(expected):
-            exam.report.add(
+            context.report.add(
                 WARNING,
                 "index bloat (estimate)",
-                f"{exam.name(name)} takes {size(int(actual))} and needs ~{size(float(expected))}",
-                _reindex(exam, (schema, name)),
+                f"{context.name(name)} takes {size(int(actual))} and needs ~{size(float(expected))}",
+                _reindex(context, (schema, name)),
                 int(actual) - float(expected),
             )
 
 
-def _invalid(exam: Exam, index: Index) -> None:
-    name = exam.name(index.schema, index.name)
+def _invalid(context: DiagnosticContext, index: IndexUsage) -> None:
+    name = context.name(index.schema, index.name)
     if index.kind == "I":
         fix = f"ALTER INDEX {name} ATTACH PARTITION ...; -- for each partition's index"
     elif index.name.rstrip("0123456789").endswith(("_ccnew", "_ccold")):
-        fix = _drop(exam, index)
+        fix = _drop(context, index)
     else:
-        fix = _reindex(exam, (index.schema, index.name))
-    exam.report.add(
-        WARNING, "invalid index (no query can use it)", _evidence(exam, index), fix, int(index.bytes)
+        fix = _reindex(context, (index.schema, index.name))
+    context.report.add(
+        WARNING, "invalid index (no query can use it)", _evidence(context, index), fix, int(index.bytes)
     )
 
 
-def _needless(exam: Exam, own: dict[IndexShape, Index], needed: set[Index]) -> None:
+def _needless(context: DiagnosticContext, own: dict[IndexShape, IndexUsage], needed: set[IndexUsage]) -> None:
     paired = set()
     for shape, other in redundant(list(own)) if len(own) > 1 else ():
         paired |= {shape, other}
         index = own[shape]
-        names = _evidence(exam, index), exam.name(other.name)
-        exam.report.findings.append(redundancy(shape, other, names, _drop(exam, index), int(index.bytes)))
+        names = _evidence(context, index), context.name(other.name)
+        context.report.findings.append(
+            redundancy(shape, other, names, _drop(context, index), int(index.bytes))
+        )
     for shape, index in own.items():
         has_duty = shape.unique or shape.required or index in needed or shape in paired
         if "unused" in index.traits and int(index.bytes) >= UNUSED_BYTES and not has_duty:
             topic = "unused index (no scans since the statistics began; standbys count their own)"
-            exam.report.add(NOTICE, topic, _evidence(exam, index), _drop(exam, index), int(index.bytes))
+            context.report.add(
+                NOTICE, topic, _evidence(context, index), _drop(context, index), int(index.bytes)
+            )
 
 
-def _evidence(exam: Exam, index: Index) -> str:
-    return f"{exam.name(index.name)} on {exam.name(index.table)} ({size(int(index.bytes))})"
+def _evidence(context: DiagnosticContext, index: IndexUsage) -> str:
+    return f"{context.name(index.name)} on {context.name(index.table)} ({size(int(index.bytes))})"
 
 
-def _drop(exam: Exam, index: Index) -> str:
-    return f"DROP INDEX {'' if index.kind == 'I' else 'CONCURRENTLY '}{exam.name(index.schema, index.name)};"
+def _drop(context: DiagnosticContext, index: IndexUsage) -> str:
+    return (
+        f"DROP INDEX {'' if index.kind == 'I' else 'CONCURRENTLY '}{context.name(index.schema, index.name)};"
+    )
 
 
-def _reindex(exam: Exam, name: Sequence[str]) -> str:
+def _reindex(context: DiagnosticContext, name: Sequence[str]) -> str:
     # The view came in the same release as REINDEX CONCURRENTLY.
-    concurrently = "CONCURRENTLY " if exam.dialect.has("pg_stat_progress_create_index") else ""
-    return f"REINDEX INDEX {concurrently}{exam.name(*name)};"
+    concurrently = "CONCURRENTLY " if context.dialect.has("pg_stat_progress_create_index") else ""
+    return f"REINDEX INDEX {concurrently}{context.name(*name)};"

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from kingbase_mcp.engines.findings import CRITICAL, WARNING
-from kingbase_mcp.engines.postgres.diagnosis.exam import Exam, Rows, check
-from kingbase_mcp.engines.postgres.request import Step
+from kingbase_mcp.engines.postgres.diagnosis.context import DiagnosticContext, Rows, check
+from kingbase_mcp.engines.postgres.wire.protocol import Step
+from kingbase_mcp.model.report import CRITICAL, WARNING
 
 NEAR_THE_END = 0.75
 BIGINT_MAX = 2**63 - 1
@@ -62,80 +62,83 @@ ORDER BY greatest(c.reltuples, pg_stat_get_live_tuples(c.oid)) DESC LIMIT {MOST_
 
 
 @check("sequences", SEQUENCES, NARROW_COLUMNS)
-async def sequences(exam: Exam, rows: Rows, columns: Rows) -> None:
-    rows = exam.of_users(rows)
+async def sequences(context: DiagnosticContext, rows: Rows, columns: Rows) -> None:
+    rows = context.of_users(rows)
     readable = [row for row in rows if "t" in row[3:5]]
     if hidden := len(rows) - len(readable):
-        exam.report.unseen.append(f"{hidden} sequences (no SELECT privilege)")
+        context.report.unseen.append(f"{hidden} sequences (no SELECT privilege)")
     filled: defaultdict[str, Rows] = defaultdict(list)
     for row in columns:
         filled[row[0]].append(row[1:])
-    states = await _first_rows(exam, [_state_query(exam, row) for row in readable])
+    states = await _first_rows(context, [_state_query(context, row) for row in readable])
     for (schema, name, oid, _, _, *declared), state in zip(readable, states, strict=True):
         if state[0]:
-            _judge_sequence(exam, exam.name(schema, name), (*state, *declared), filled[oid])
+            _judge_sequence(context, context.name(schema, name), (*state, *declared), filled[oid])
 
 
 @check("integer keys", BARE_KEYS)
-async def integer_keys(exam: Exam, rows: Rows) -> None:
+async def integer_keys(context: DiagnosticContext, rows: Rows) -> None:
     if len(rows) > MOST_KEYS:
-        exam.report.unseen.append(f"integer keys without a sequence, past the {MOST_KEYS} largest tables")
-    rows = exam.of_users(rows[:MOST_KEYS])
+        context.report.unseen.append(f"integer keys without a sequence, past the {MOST_KEYS} largest tables")
+    rows = context.of_users(rows[:MOST_KEYS])
     readable = [row for row in rows if row[-1] == "t"]
     if hidden := len(rows) - len(readable):
-        exam.report.unseen.append(f"{hidden} integer keys (no SELECT privilege, or row security)")
+        context.report.unseen.append(f"{hidden} integer keys (no SELECT privilege, or row security)")
     queries = [
-        f"SELECT min({exam.name(column)}), max({exam.name(column)}) FROM ONLY {exam.name(schema, table)}"
+        f"SELECT min({context.name(column)}), max({context.name(column)}) "
+        f"FROM ONLY {context.name(schema, table)}"
         for schema, table, column, *_ in readable
     ]
-    for column, (lowest, highest) in zip(readable, await _first_rows(exam, queries), strict=True):
+    for column, (lowest, highest) in zip(readable, await _first_rows(context, queries), strict=True):
         end = _largest(column[3])
         # Keys from both ends of the range are hashes, which never run out.
         if highest and int(lowest) > -end // 2:
-            _report(exam, "integer key", f"at {highest} of {end}", int(highest) / end, _widen(exam, column))
+            _report(
+                context, "integer key", f"at {highest} of {end}", int(highest) / end, _widen(context, column)
+            )
 
 
-def _state_query(exam: Exam, sequence: Sequence[str]) -> str:
+def _state_query(context: DiagnosticContext, sequence: Sequence[str]) -> str:
     schema, name, oid, may_select, *_ = sequence
     if may_select == "f":
-        return exam.dialect.sql("SELECT pg_sequence_last_value") + f"({oid})"
-    limits = "" if exam.dialect.has("pg_sequence") else ", increment_by, min_value, max_value, is_cycled"
-    return f"SELECT last_value{limits} FROM {exam.name(schema, name)}"
+        return context.dialect.sql("SELECT pg_sequence_last_value") + f"({oid})"
+    limits = "" if context.dialect.has("pg_sequence") else ", increment_by, min_value, max_value, is_cycled"
+    return f"SELECT last_value{limits} FROM {context.name(schema, name)}"
 
 
-def _judge_sequence(exam: Exam, name: str, state: Sequence[str], columns: Rows) -> None:
+def _judge_sequence(context: DiagnosticContext, name: str, state: Sequence[str], columns: Rows) -> None:
     """It ends with the narrowest column that it fills. One that counts down is mirrored."""
     last, step, low, high = map(int, state[:4])
     sign, start, end = (1, low, high) if step > 0 else (-1, -high, -low)
     limit = min([end, *(_largest(column[3]) for column in columns)])
     if limit == end and state[4] == "t":  # It cycles.
         return
-    fixes = [_widen(exam, column) for column in columns if _largest(column[3]) == limit]
+    fixes = [_widen(context, column) for column in columns if _largest(column[3]) == limit]
     if limit == end < BIGINT_MAX:
-        wider = "AS bigint " if exam.dialect.has("pg_sequence") else ""
+        wider = "AS bigint " if context.dialect.has("pg_sequence") else ""
         fixes.append(f"ALTER SEQUENCE {name} {wider}NO {'MAX' if step > 0 else 'MIN'}VALUE;")
     first = min(max(start, -limit), limit - 1)
     used = (sign * last - first) / (limit - first)
-    _report(exam, "sequence", f"{name} is at {last} of {sign * limit}", used, " ".join(fixes))
+    _report(context, "sequence", f"{name} is at {last} of {sign * limit}", used, " ".join(fixes))
 
 
-def _report(exam: Exam, kind: str, evidence: str, used: float, fix: str) -> None:
+def _report(context: DiagnosticContext, kind: str, evidence: str, used: float, fix: str) -> None:
     if used >= NEAR_THE_END:
         topic = f"{kind} near its end (inserts will fail; a new type rewrites the table)"
-        exam.report.add(CRITICAL if used >= 0.9 else WARNING, topic, f"{evidence} ({used:.0%})", fix, used)
+        context.report.add(CRITICAL if used >= 0.9 else WARNING, topic, f"{evidence} ({used:.0%})", fix, used)
 
 
-def _widen(exam: Exam, column: Sequence[str]) -> str:
-    return f"ALTER TABLE {exam.name(*column[:2])} ALTER COLUMN {exam.name(column[2])} TYPE bigint;"
+def _widen(context: DiagnosticContext, column: Sequence[str]) -> str:
+    return f"ALTER TABLE {context.name(*column[:2])} ALTER COLUMN {context.name(column[2])} TYPE bigint;"
 
 
 def _largest(size: str) -> int:
     return (1 << (8 * int(size) - 1)) - 1
 
 
-async def _first_rows(exam: Exam, queries: Sequence[str]) -> Rows:
+async def _first_rows(context: DiagnosticContext, queries: Sequence[str]) -> Rows:
     found: Rows = []
     for start in range(0, len(queries), READS_A_TRANSACTION):
-        results = await exam.read([Step(sql) for sql in queries[start : start + READS_A_TRANSACTION]])
+        results = await context.read([Step(sql) for sql in queries[start : start + READS_A_TRANSACTION]])
         found += [rows[0] for rows in results]
     return found

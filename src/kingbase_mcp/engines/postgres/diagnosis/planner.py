@@ -4,16 +4,14 @@ from collections.abc import Sequence
 from secrets import token_hex
 from typing import Self
 
-from kingbase_mcp.engines.base import Engine
-from kingbase_mcp.engines.checked import Checked
-from kingbase_mcp.engines.postgres.database import Cleanup, Database, caller_settings
+from kingbase_mcp.engines.base import Checked, Engine
+from kingbase_mcp.engines.postgres.database import Cleanup, Postgres, PostgresChecked, caller_settings, ours
 from kingbase_mcp.engines.postgres.diagnosis.sql_text import repaired
 from kingbase_mcp.engines.postgres.dialect import Dialect
-from kingbase_mcp.engines.postgres.guard import mask_error
-from kingbase_mcp.engines.postgres.request import Step
-from kingbase_mcp.engines.result import Result
+from kingbase_mcp.engines.postgres.wire.protocol import Step
 from kingbase_mcp.errors import DatabaseError, Refusal
-from kingbase_mcp.sql.keywords import words
+from kingbase_mcp.model.result import Result
+from kingbase_mcp.sql.syntax import words
 
 PLANNABLE = words("SELECT VALUES TABLE INSERT UPDATE DELETE MERGE")
 GIVE_VALUES = "Write values in place of the $n, or give kb_explain params."
@@ -25,13 +23,13 @@ GENERIC = "plan_cache_mode = force_generic_plan", "enable_partition_pruning = of
 
 
 class Planner:
-    def __init__(self, database: Database, dialect: Dialect, checked: Checked, sql: str) -> None:
+    def __init__(self, database: Postgres, dialect: Dialect, checked: PostgresChecked, sql: str) -> None:
         self.dialect, self.checked = dialect, checked
         self.placeholders = checked.single().placeholders
         self._database, self._sql = database, sql
 
     @classmethod
-    async def of(cls, engine: Engine, database: Database, given: Checked) -> Self:
+    async def of(cls, engine: Engine, database: Postgres, given: Checked) -> Self:
         statement, dialect = given.single(), await database.dialect()
         if statement.verb not in PLANNABLE:
             raise Refusal(f"{statement.verb} has no plan. Give a SELECT, INSERT, UPDATE or DELETE by itself.")
@@ -43,7 +41,7 @@ class Planner:
         # Planning runs the functions that claim to be immutable, which the guard judges for an EXPLAIN.
         checked = await engine.check(f"EXPLAIN {sql}", (), given.schema)
         checked.single_read()
-        return cls(database, dialect, checked, sql)
+        return cls(database, dialect, ours(checked), sql)
 
     def explain(self, options: str) -> list[Step]:
         """Steps for `run`, of which one gives rows: the plan."""
@@ -64,7 +62,6 @@ class Planner:
         try:
             results = await self._database.read(preamble, steps, cleanup)
         except DatabaseError as error:
-            mask_error(error)
             error.locate_in(self._sql)
             if self.placeholders and error.sqlstate in UNTYPED:
                 error.advice = f"Without values, the types may be unclear. {GIVE_VALUES}"

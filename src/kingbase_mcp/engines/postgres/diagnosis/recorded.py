@@ -3,13 +3,13 @@
 import re
 from typing import NamedTuple
 
-from kingbase_mcp.engines.findings import NOTICE
 from kingbase_mcp.engines.postgres.database import Query
-from kingbase_mcp.engines.postgres.diagnosis.exam import Exam
+from kingbase_mcp.engines.postgres.diagnosis.context import DiagnosticContext
 from kingbase_mcp.engines.postgres.diagnosis.sql_text import shown
-from kingbase_mcp.engines.postgres.request import Step
-from kingbase_mcp.engines.result import Result
+from kingbase_mcp.engines.postgres.wire.protocol import Step
 from kingbase_mcp.errors import DatabaseError
+from kingbase_mcp.model.report import NOTICE
+from kingbase_mcp.model.result import Result
 from kingbase_mcp.sql.quoting import quote_literal
 
 NAMES = ("pg_stat_statements", "sys_stat_statements")
@@ -71,39 +71,44 @@ class Recorded(NamedTuple):
     everything_ms: float
 
 
-async def slowest(exam: Exam, pattern: str) -> list[Recorded]:
+async def slowest(context: DiagnosticContext, pattern: str) -> list[Recorded]:
     """Those whose text matches. If none can be had, the report says how to get some."""
-    found, preloaded = await exam.fetch(Query(VIEW, [[*NAMES, *map(str.upper, NAMES)]]), Query(PRELOADED))
+    found, preloaded = await context.fetch(Query(VIEW, [[*NAMES, *map(str.upper, NAMES)]]), Query(PRELOADED))
     libraries = preloaded[0][0] if preloaded else None
     if not found:
-        name = NAMES[exam.dialect.syntax.kingbase or exam.dialect.prefix == "sys_"]
-        fix = f"{_preload(exam, name, libraries)}CREATE EXTENSION {name};"
-        return _unrecorded(exam, f"{name} is not installed in this database", fix)
+        name = NAMES[context.dialect.syntax.kingbase or context.dialect.prefix == "sys_"]
+        fix = f"{_preload(context, name, libraries)}CREATE EXTENSION {name};"
+        return _unrecorded(context, f"{name} is not installed in this database", fix)
     schema, view, column, track = found[0]
-    source = f"WITH recorded AS (SELECT s.*, {exam.name(column)} AS spent FROM {exam.name(schema, view)} s)"
+    source = (
+        f"WITH recorded AS (SELECT s.*, {context.name(column)} AS spent FROM {context.name(schema, view)} s)"
+    )
     values = pattern, HOUSEKEEPING, BY_TOTAL, BY_MEAN
     try:
-        rows, ((hidden,),) = await exam.read(
-            [Step(source + exam.dialect.sql(SLOWEST), values), Step(source + exam.dialect.sql(HIDDEN))]
+        rows, ((hidden,),) = await context.read(
+            [Step(source + context.dialect.sql(SLOWEST), values), Step(source + context.dialect.sql(HIDDEN))]
         )
     except DatabaseError as error:
         if error.sqlstate != NOT_LOADED:
             raise
-        return _unrecorded(exam, f"{view} is not loaded", _preload(exam, view.lower(), libraries).rstrip())
+        return _unrecorded(
+            context, f"{view} is not loaded", _preload(context, view.lower(), libraries).rstrip()
+        )
     if track == "none":
-        fix = f"ALTER SYSTEM SET {view.lower()}.track = 'top'; {exam.dialect.sql('SELECT pg_reload_conf();')}"
-        _unrecorded(exam, f"{view.lower()}.track is none", fix)
+        reload = context.dialect.sql("SELECT pg_reload_conf();")
+        fix = f"ALTER SYSTEM SET {view.lower()}.track = 'top'; {reload}"
+        _unrecorded(context, f"{view.lower()}.track is none", fix)
     if int(hidden):
-        needs = exam.dialect.sql("needs pg_read_all_stats or a superuser")
-        exam.report.unseen.append(f"{hidden} statements of other accounts ({needs})")
+        needs = context.dialect.sql("needs pg_read_all_stats or a superuser")
+        context.report.unseen.append(f"{hidden} statements of other accounts ({needs})")
     return [Recorded(_PREPARATION.sub("", sql), *map(float, figures)) for sql, *figures in rows]
 
 
-async def examine(exam: Exam) -> None:
+async def examine(context: DiagnosticContext) -> None:
     header = "total ms", "share", "calls", "mean ms", "rows/call", "cache hits", "temp blocks", "query"
-    exam.report.statements = Result(header)
-    for found in await slowest(exam, ANY_STATEMENT):
-        exam.report.statements.rows.append(
+    context.report.statements = Result(header)
+    for found in await slowest(context, ANY_STATEMENT):
+        context.report.statements.rows.append(
             (
                 f"{found.total_ms:.0f}",
                 f"{found.total_ms / (found.everything_ms or 1):.0%}",
@@ -112,22 +117,22 @@ async def examine(exam: Exam) -> None:
                 f"{found.rows / found.calls:.0f}",
                 f"{found.hits / (found.hits + found.misses):.0%}" if found.hits + found.misses else None,
                 f"{found.spilled_blocks:.0f}" if found.spilled_blocks else None,
-                shown(found.sql, exam.dialect.syntax, SQL_CHARACTERS),
+                shown(found.sql, context.dialect.syntax, SQL_CHARACTERS),
             )
         )
 
 
-def _preload(exam: Exam, name: str, libraries: str | None) -> str:
+def _preload(context: DiagnosticContext, name: str, libraries: str | None) -> str:
     """`libraries` is None for an account that may not see them."""
     if libraries is None:
         return f"/* add {name} to shared_preload_libraries, and restart */ "
     names = [library.strip(' "') for library in libraries.split(",") if library.strip()]
     if name in map(str.lower, names):
         return ""
-    listed = ", ".join(quote_literal(library, exam.dialect.syntax) for library in [*names, name])
+    listed = ", ".join(quote_literal(library, context.dialect.syntax) for library in [*names, name])
     return f"ALTER SYSTEM SET shared_preload_libraries = {listed}; /* then restart */ "
 
 
-def _unrecorded(exam: Exam, cause: str, fix: str) -> list[Recorded]:
-    exam.report.add(NOTICE, "statements are not recorded", cause, fix)
+def _unrecorded(context: DiagnosticContext, cause: str, fix: str) -> list[Recorded]:
+    context.report.add(NOTICE, "statements are not recorded", cause, fix)
     return []

@@ -4,10 +4,17 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from kingbase_mcp.engines.postgres.diagnosis.conditions import Key, Reader, Term, Tokens, Use, split
-from kingbase_mcp.engines.postgres.diagnosis.exam import Exam
-from kingbase_mcp.engines.postgres.diagnosis.tables import Table, read_tables
-from kingbase_mcp.engines.postgres.plan_tree import Node, nodes
+from kingbase_mcp.engines.postgres.diagnosis.conditions import (
+    ConditionReader,
+    IndexKey,
+    KeyUse,
+    Term,
+    Tokens,
+    split,
+)
+from kingbase_mcp.engines.postgres.diagnosis.context import DiagnosticContext
+from kingbase_mcp.engines.postgres.diagnosis.tables import TableStatistics, read_tables
+from kingbase_mcp.engines.postgres.plan_tree import PlanNode, nodes
 
 MOST_SCANS = 40
 TYPICAL_LIMIT = 100
@@ -16,16 +23,16 @@ TYPICAL_LIMIT = 100
 
 @dataclass(slots=True)
 class Scan:
-    table: Table
-    node: Node
+    table: TableStatistics
+    node: PlanNode
     filters: list[Term] = field(default_factory=list)
     other_filters: int = 0
     """How many no single index can serve."""
     alternatives: list[list[Term]] = field(default_factory=list)
     """For each OR, a term of each branch."""
-    joins: list[tuple[list[Key], float]] = field(default_factory=list)
+    joins: list[tuple[list[IndexKey], float]] = field(default_factory=list)
     """The keys, and the rows on the other side."""
-    order: list[Key] = field(default_factory=list)
+    order: list[IndexKey] = field(default_factory=list)
     limit: float = 0
     """How many of the first rows in that order are wanted."""
 
@@ -34,7 +41,7 @@ class Scan:
         return bool(self.node["Node Type"] == "Seq Scan")
 
 
-async def read_scans(exam: Exam, plan: Node, generic: bool) -> list[Scan]:
+async def read_scans(context: DiagnosticContext, plan: PlanNode, generic: bool) -> list[Scan]:
     """Of a table's partitions, the costliest stands for all."""
     reads = [
         node
@@ -43,7 +50,7 @@ async def read_scans(exam: Exam, plan: Node, generic: bool) -> list[Scan]:
     ]
     reads = sorted(reads, key=lambda node: -node["Total Cost"])
     names = [(node["Schema"], node["Relation Name"]) for node in reads]
-    tables = await read_tables(exam, list(dict.fromkeys(names))[:MOST_SCANS])
+    tables = await read_tables(context, list(dict.fromkeys(names))[:MOST_SCANS])
     scans: dict[tuple[str, str], Scan] = {}
     by_alias: dict[str, Scan] = {}
     for name, node in zip(names, reads, strict=True):
@@ -54,7 +61,7 @@ async def read_scans(exam: Exam, plan: Node, generic: bool) -> list[Scan]:
             )
             if table.partitioned:  # The nodes above know it by its parent's alias.
                 by_alias.setdefault(re.sub(r"_\d+$", "", alias), scan)
-    reader = Reader({alias: scan.table for alias, scan in by_alias.items()}, exam.dialect.syntax)
+    reader = ConditionReader({alias: scan.table for alias, scan in by_alias.items()}, context.dialect.syntax)
     for scan in scans.values():
         _add_filters(scan, reader)
     for node in nodes(plan):
@@ -63,12 +70,12 @@ async def read_scans(exam: Exam, plan: Node, generic: bool) -> list[Scan]:
     return list(scans.values())
 
 
-def _conditions(node: Node, reader: Reader, *labels: str) -> Iterator[Tokens]:
+def _conditions(node: PlanNode, reader: ConditionReader, *labels: str) -> Iterator[Tokens]:
     for label in labels:
         yield from reader.conjuncts(node[label]) if label in node else ()
 
 
-def _add_filters(scan: Scan, reader: Reader) -> None:
+def _add_filters(scan: Scan, reader: ConditionReader) -> None:
     def own(tokens: Tokens) -> list[Term]:
         return [term for term in reader.terms(tokens) if term.key.alias == scan.node["Alias"]]
 
@@ -85,9 +92,11 @@ def _add_filters(scan: Scan, reader: Reader) -> None:
             scan.alternatives.append(list(dict.fromkeys(best)))
 
 
-def _add_joins(node: Node, by_alias: dict[str, Scan], reader: Reader) -> None:
+def _add_joins(node: PlanNode, by_alias: dict[str, Scan], reader: ConditionReader) -> None:
     conditions = _conditions(node, reader, "Hash Cond", "Merge Cond", "Join Filter")
-    keys = [term.key for condition in conditions for term in reader.terms(condition) if term.use is Use.EQUAL]
+    keys = [
+        term.key for condition in conditions for term in reader.terms(condition) if term.use is KeyUse.EQUAL
+    ]
     sides = [child for child in node.get("Plans", ()) if child["Parent Relationship"] in ("Outer", "Inner")]
     for alias in dict.fromkeys(key.alias for key in keys):
         scan = by_alias[alias]
@@ -98,7 +107,7 @@ def _add_joins(node: Node, by_alias: dict[str, Scan], reader: Reader) -> None:
             scan.joins.append((list(dict.fromkeys(key for key in keys if key.alias == alias)), rows[0]))
 
 
-def _add_order(node: Node, by_alias: dict[str, Scan], reader: Reader, generic: bool) -> None:
+def _add_order(node: PlanNode, by_alias: dict[str, Scan], reader: ConditionReader, generic: bool) -> None:
     if node["Node Type"] == "Limit":
         below = node["Plans"][-1]
         while below["Node Type"] in ("Result", "LockRows") and "Plans" in below:

@@ -1,8 +1,8 @@
-"""Checks of the server as a whole."""
+"""Health checks of the server as a whole: connections, transactions, settings and replication."""
 
-from kingbase_mcp.engines.findings import CRITICAL, NOTICE, WARNING, duration, size
 from kingbase_mcp.engines.postgres.diagnosis.activity import LONG_SECONDS
-from kingbase_mcp.engines.postgres.diagnosis.exam import PAGE, Exam, Rows, check
+from kingbase_mcp.engines.postgres.diagnosis.context import PAGE, DiagnosticContext, Rows, check
+from kingbase_mcp.model.report import CRITICAL, NOTICE, WARNING, duration, size
 from kingbase_mcp.sql.quoting import quote_literal
 
 CONNECTIONS = """
@@ -67,15 +67,15 @@ WHERE name IN ('work_mem', {", ".join(f"'{name}'" for name, _ in RISKS)})
 
 
 @check("connections", CONNECTIONS)
-def connections(exam: Exam, rows: Rows) -> None:
+def connections(context: DiagnosticContext, rows: Rows) -> None:
     for scope, name, used, limit in rows:
         taken = int(used) / int(limit)
         if not name:
-            exam.report.facts.append(f"{used} of {limit} connections")
+            context.report.facts.append(f"{used} of {limit} connections")
         if taken >= 0.8:
-            owner = f"{scope} {exam.name(name)}" if name else scope
+            owner = f"{scope} {context.name(name)}" if name else scope
             change = f"{owner} CONNECTION LIMIT" if name else f"SYSTEM SET {scope} ="
-            exam.report.add(
+            context.report.add(
                 CRITICAL if taken >= 0.95 else WARNING,
                 "connections near their limit (close idle ones, pool them, or raise it)",
                 f"{used} of {limit} for {owner}",
@@ -85,15 +85,15 @@ def connections(exam: Exam, rows: Rows) -> None:
 
 
 @check("cache hits", CACHE)
-def cache(exam: Exam, rows: Rows) -> None:
+def cache(context: DiagnosticContext, rows: Rows) -> None:
     hits, reads, buffers = map(int, rows[0])
     if not hits + reads:
         return
     ratio = hits / (hits + reads)
-    exam.report.facts.append(f"{ratio:.1%} cache hits")
+    context.report.facts.append(f"{ratio:.1%} cache hits")
     # A cache starts empty, so the first reads say nothing.
     if ratio < 0.9 and reads >= 10_000:
-        exam.report.add(
+        context.report.add(
             WARNING if reads >= 1_000_000 else NOTICE,
             "low cache hit ratio (look at slow_queries, or give it more memory)",
             f"{ratio:.1%}, with {reads} blocks read and shared_buffers of {size(buffers)}",
@@ -102,8 +102,8 @@ def cache(exam: Exam, rows: Rows) -> None:
 
 
 @check("wraparound", AGES)
-def wraparound(exam: Exam, rows: Rows) -> None:
-    exam.report.facts.append(
+def wraparound(context: DiagnosticContext, rows: Rows) -> None:
+    context.report.facts.append(
         f"oldest transaction id {max(int(row[2]) for row in rows) / 2**31:.0%} to wraparound"
     )
     for schema, name, xids, multixacts, *freeze_ages in rows:
@@ -112,8 +112,8 @@ def wraparound(exam: Exam, rows: Rows) -> None:
         ):
             # Autovacuum starts at the freeze age, so only an age well past it shows that it falls behind.
             if int(age) > min(1.5 * int(freeze_age), 1.2e9):
-                target = exam.name(schema, name) if schema else f"database {exam.name(name)}"
-                exam.report.add(
+                target = context.name(schema, name) if schema else f"database {context.name(name)}"
+                context.report.add(
                     CRITICAL if int(age) > 1.2e9 else WARNING,
                     f"{kind} id wraparound (writes stop at an age of 2.1 billion)",
                     f"{target} has age {age}",
@@ -123,21 +123,21 @@ def wraparound(exam: Exam, rows: Rows) -> None:
 
 
 @check("old transactions", OLD_TRANSACTIONS)
-def old_transactions(exam: Exam, rows: Rows) -> None:
+def old_transactions(context: DiagnosticContext, rows: Rows) -> None:
     for pid, prepared, seconds in rows:
-        exam.report.add(
+        context.report.add(
             WARNING,
             "forgotten transaction (holds its locks, and holds back vacuum)",
             f"{f'pid {pid} is idle' if pid else 'prepared'}, open for {duration(float(seconds))}",
-            exam.dialect.sql("SELECT pg_terminate_backend") + f"({pid});"
+            context.dialect.sql("SELECT pg_terminate_backend") + f"({pid});"
             if pid
-            else f"ROLLBACK PREPARED {quote_literal(prepared, exam.dialect.syntax)};",
+            else f"ROLLBACK PREPARED {quote_literal(prepared, context.dialect.syntax)};",
             float(seconds),
         )
 
 
 @check("settings", SETTINGS)
-def settings(exam: Exam, rows: Rows) -> None:
+def settings(context: DiagnosticContext, rows: Rows) -> None:
     for name, value, source, database, user in rows:
         risk = RISKS.get((name, value))
         if name == "work_mem" and int(value) >= HUGE_WORK_MEM_KB:
@@ -148,10 +148,108 @@ def settings(exam: Exam, rows: Rows) -> None:
         severity, harm, safe = risk
         change = f"SET {name} = '{safe}';"
         fixes = {
-            "database": f"ALTER DATABASE {exam.name(database)} {change}",
-            "user": f"ALTER ROLE {exam.name(user)} {change}",
-            "database user": f"ALTER ROLE {exam.name(user)} IN DATABASE {exam.name(database)} {change}",
+            "database": f"ALTER DATABASE {context.name(database)} {change}",
+            "user": f"ALTER ROLE {context.name(user)} {change}",
+            "database user": f"ALTER ROLE {context.name(user)} IN DATABASE {context.name(database)} {change}",
             "command line": "-- take it off the server's command line",
         }
-        fix = fixes.get(source) or exam.dialect.sql(f"ALTER SYSTEM {change} SELECT pg_reload_conf();")
-        exam.report.add(severity, "risky setting", f"{name} = {value}: {harm}", fix)
+        fix = fixes.get(source) or context.dialect.sql(f"ALTER SYSTEM {change} SELECT pg_reload_conf();")
+        context.report.add(severity, "risky setting", f"{name} = {value}: {harm}", fix)
+
+
+LAG_BYTES, GRAVE_BYTES, LAG_SECONDS = 16 * 2**20, 10 * 2**30, 60
+
+# PostgreSQL 10 renamed xlog to wal, and location to lsn.
+DISTANCE = "{needs pg_wal_lsn_diff(): pg_wal_lsn_diff | pg_xlog_location_diff}"
+WRITTEN = "{needs pg_wal_lsn_diff(): pg_current_wal_lsn() | pg_current_xlog_location()}"
+RECEIVED = "{needs pg_wal_lsn_diff(): pg_last_wal_receive_lsn() | pg_last_xlog_receive_location()}"
+REPLAYED = "{needs pg_wal_lsn_diff(): pg_last_wal_replay_lsn() | pg_last_xlog_replay_location()}"
+PAUSED = "{needs pg_wal_lsn_diff(): pg_is_wal_replay_paused() | pg_is_xlog_replay_paused()}"
+RESUME = "SELECT{needs pg_wal_lsn_diff(): pg_wal_replay_resume| pg_xlog_replay_resume}();"
+NEWEST = f"CASE WHEN pg_is_in_recovery() THEN {REPLAYED} ELSE {WRITTEN} END"
+
+STANDBYS = f"""
+SELECT concat_ws(' at ', application_name, host(client_addr)), state,
+  {DISTANCE}({NEWEST}, {{needs pg_stat_replication.replay_lsn: replay_lsn | replay_location}}),
+  {{needs pg_stat_replication.replay_lag: extract(epoch FROM replay_lag) | NULL}}
+FROM pg_stat_replication
+"""
+
+SLOTS = f"""
+SELECT slot_name, active, {DISTANCE}({NEWEST}, restart_lsn),
+  {{needs pg_replication_slots.wal_status: wal_status | NULL}}
+FROM pg_replication_slots WHERE true {{needs pg_replication_slots.synced: AND NOT synced | }}
+"""
+
+REPLAY = f"""
+SELECT {PAUSED}, {DISTANCE}({RECEIVED}, {REPLAYED}),
+  extract(epoch FROM now() - pg_last_xact_replay_timestamp()), (SELECT count(*) FROM pg_stat_wal_receiver)
+WHERE pg_is_in_recovery()
+"""
+
+ARCHIVING = """
+SELECT failed_count, last_failed_wal FROM pg_stat_archiver
+WHERE current_setting('archive_mode') <> 'off'
+  AND last_failed_time > coalesce(last_archived_time, '-infinity')
+"""
+
+
+@check("replication", STANDBYS)
+def standbys(context: DiagnosticContext, rows: Rows) -> None:
+    if any(not state for _, state, *_ in rows):
+        context.report.unseen.append(context.dialect.sql("replication lag (needs pg_monitor or a superuser)"))
+    for name, _, distance, seconds in rows:
+        behind, late = float(distance or 0), float(seconds or 0)
+        if behind >= LAG_BYTES or (behind and late >= LAG_SECONDS):
+            context.report.add(
+                CRITICAL if behind >= GRAVE_BYTES else WARNING,
+                "replication lag (run health on the standby)",
+                f"{name} is {size(behind)}{f' and {duration(late)}' if late >= 1 else ''} behind",
+                weight=behind,
+            )
+
+
+@check("replication slots", SLOTS)
+def slots(context: DiagnosticContext, rows: Rows) -> None:
+    drop = context.dialect.sql("SELECT pg_drop_replication_slot")
+    for name, active, distance, status in rows:
+        kept = float(distance or 0)
+        if active == "f":
+            context.report.add(
+                CRITICAL if kept >= GRAVE_BYTES else WARNING,
+                "idle replication slot (keeps WAL until the disk is full; drop it if its reader is gone)",
+                f"{name} has lost its WAL" if status == "lost" else f"{name} keeps {size(kept)}",
+                f"{drop}({quote_literal(name, context.dialect.syntax)});",
+                kept,
+            )
+        elif kept >= GRAVE_BYTES:
+            context.report.add(
+                WARNING, "slow reader of a replication slot", f"{name} keeps {size(kept)}", weight=kept
+            )
+
+
+@check("replay", REPLAY)
+def replay(context: DiagnosticContext, rows: Rows) -> None:
+    for paused, distance, seconds, receivers in rows:
+        context.report.facts.append("standby")
+        context.report.unseen.append("unused indexes, vacuum and statistics (the primary counts those)")
+        behind = max(float(distance or 0), 0)
+        evidence = f"{size(behind)} received and not replayed"
+        if paused == "t":
+            context.report.add(WARNING, "replay is paused", evidence, context.dialect.sql(RESUME))
+        elif behind >= LAG_BYTES:
+            since = f", last commit {duration(float(seconds))} ago" if seconds else ""
+            context.report.add(WARNING, "replication lag", evidence + since)
+        if receivers == "0":
+            context.report.add(
+                WARNING, "standby is not streaming", "no WAL receiver runs; the server's log says why"
+            )
+
+
+@check("archiving", ARCHIVING)
+def archiving(context: DiagnosticContext, rows: Rows) -> None:
+    for failures, file in rows:
+        evidence = f"{failures} failures, the last on {file}"
+        context.report.add(
+            CRITICAL, "WAL archiving fails (mend archive_command before the disk is full)", evidence
+        )

@@ -3,13 +3,10 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from kingbase_mcp.engines.postgres.guard import mask_secrets
 from kingbase_mcp.errors import Refusal
-from kingbase_mcp.sql.keywords import words
-from kingbase_mcp.sql.lexer import tokenize
-from kingbase_mcp.sql.redaction import redact
-from kingbase_mcp.sql.syntax import Syntax
-from kingbase_mcp.sql.tokens import PLACEHOLDER, STRING, Token
+from kingbase_mcp.sql.lexer import PLACEHOLDER, STRING, Token, tokenize
+from kingbase_mcp.sql.redaction import mask_secrets, redact
+from kingbase_mcp.sql.syntax import Syntax, words
 
 _SECRET_WORD = re.compile(r"passw|pwd|passphrase|secret|identified|crypt|token|api_?key", re.IGNORECASE)
 _LITERAL_TYPES = words("INTERVAL DATE TIME TIMESTAMP TIMESTAMPTZ NUMERIC UUID JSON JSONB INET TEXT")

@@ -1,8 +1,8 @@
 """Tables that need VACUUM or ANALYZE, and constraints that were never validated."""
 
-from kingbase_mcp.engines.findings import NOTICE, WARNING, size
 from kingbase_mcp.engines.index_rules import SMALL_TABLE_ROWS
-from kingbase_mcp.engines.postgres.diagnosis.exam import PAGE, Exam, Rows, check
+from kingbase_mcp.engines.postgres.diagnosis.context import PAGE, DiagnosticContext, Rows, check
+from kingbase_mcp.model.report import NOTICE, WARNING, size
 
 OVERDUE_SHARE = 0.25
 """Past the 10% and 20% of a table at which autovacuum analyzes and vacuums it."""
@@ -54,42 +54,44 @@ WHERE NOT k.convalidated AND k.conislocal {needs pg_constraint.conenforced: AND 
 
 
 @check("vacuum and statistics", UPKEEP)
-def upkeep(exam: Exam, rows: Rows) -> None:
-    for schema, name, *counts, vacuumed, analyzed, neglected, bare in exam.of_users(rows):
-        table, (known, live, dead, changed) = exam.name(schema, name), map(int, counts)
+def upkeep(context: DiagnosticContext, rows: Rows) -> None:
+    for schema, name, *counts, vacuumed, analyzed, neglected, bare in context.of_users(rows):
+        table, (known, live, dead, changed) = context.name(schema, name), map(int, counts)
         overdue = max(OVERDUE_SHARE * known, SMALL_TABLE_ROWS)
         if dead >= overdue:
             evidence = f"~{dead} dead and ~{live} live rows, last vacuum {vacuumed or 'unknown'}"
-            exam.report.add(WARNING, "dead rows bloat a table", evidence, f"VACUUM ANALYZE {table};", dead)
+            context.report.add(WARNING, "dead rows bloat a table", evidence, f"VACUUM ANALYZE {table};", dead)
         if bare == "t" and max(known, live) >= SMALL_TABLE_ROWS:
             evidence = f"~{max(known, live)} rows, never analyzed"
-            exam.report.add(WARNING, "stale statistics", evidence, f"ANALYZE {table};", max(known, live))
+            context.report.add(WARNING, "stale statistics", evidence, f"ANALYZE {table};", max(known, live))
         elif changed >= overdue:
             evidence = f"~{changed} rows changed since the last analyze {analyzed}".rstrip()
-            exam.report.add(WARNING, "stale statistics", evidence, f"ANALYZE {table};", changed)
+            context.report.add(WARNING, "stale statistics", evidence, f"ANALYZE {table};", changed)
         if neglected == "t":
             fix = f"ALTER TABLE {table} RESET (autovacuum_enabled);"
-            exam.report.add(NOTICE, "autovacuum is off for a table", f"~{live} rows", fix, live)
+            context.report.add(NOTICE, "autovacuum is off for a table", f"~{live} rows", fix, live)
 
 
 @check("table bloat", BLOAT)
-def bloat(exam: Exam, rows: Rows) -> None:
-    rows = exam.of_users(rows)
+def bloat(context: DiagnosticContext, rows: Rows) -> None:
+    rows = context.of_users(rows)
     if hidden := sum(readable == "f" for *_, readable in rows):
-        exam.report.unseen.append(f"bloat of {hidden} tables (no SELECT privilege)")
+        context.report.unseen.append(f"bloat of {hidden} tables (no SELECT privilege)")
     for schema, name, actual, expected, is_measured, _ in rows:
         if is_measured == "t" and int(actual) > 1.8 * float(expected):
-            exam.report.add(
+            context.report.add(
                 WARNING if int(actual) > 2.5 * float(expected) else NOTICE,
                 "table bloat (estimate; the fix locks the table)",
                 f"takes {size(int(actual))} and needs ~{size(float(expected))}",
-                f"VACUUM FULL {exam.name(schema, name)};",
+                f"VACUUM FULL {context.name(schema, name)};",
                 int(actual) - float(expected),
             )
 
 
 @check("constraints", CONSTRAINTS)
-def constraints(exam: Exam, rows: Rows) -> None:
-    for schema, kind, owner, name in exam.of_users(rows):
-        fix = f"ALTER {kind} {exam.name(schema, owner)} VALIDATE CONSTRAINT {exam.name(name)};"
-        exam.report.add(WARNING, "unvalidated constraint (older rows may break it)", exam.name(name), fix)
+def constraints(context: DiagnosticContext, rows: Rows) -> None:
+    for schema, kind, owner, name in context.of_users(rows):
+        fix = f"ALTER {kind} {context.name(schema, owner)} VALIDATE CONSTRAINT {context.name(name)};"
+        context.report.add(
+            WARNING, "unvalidated constraint (older rows may break it)", context.name(name), fix
+        )

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from kingbase_mcp.engines.postgres.database import Query
-from kingbase_mcp.engines.postgres.diagnosis.exam import Exam
+from kingbase_mcp.engines.postgres.diagnosis.context import DiagnosticContext
 
 UNKNOWN_DISTINCT = 200
 """The planner's own guess."""
@@ -34,19 +34,19 @@ WHERE n.nspname = $1 AND c.relname = $2 AND a.attnum > 0
 """
 
 
-class Column(NamedTuple):
+class ColumnStatistics(NamedTuple):
     category: str
     type: str
     distinct: float
 
 
 @dataclass(slots=True)
-class Table:
+class TableStatistics:
     target: str
     """The name to put an index on. For a partition, that of the whole table."""
     partitioned: bool
     rows: float
-    columns: dict[str, Column]
+    columns: dict[str, ColumnStatistics]
     indexes: list[str]
     analyzed: bool
     is_open: bool
@@ -61,19 +61,24 @@ class Table:
         )
 
 
-async def read_tables(exam: Exam, names: Sequence[tuple[str, str]]) -> dict[tuple[str, str], Table]:
+async def read_tables(
+    context: DiagnosticContext, names: Sequence[tuple[str, str]]
+) -> dict[tuple[str, str], TableStatistics]:
     """Those of `names` that can be given an index."""
-    names = [name for name in names if not exam.dialect.is_built_in(name[0])]
-    results = await exam.fetch(*(Query(sql, name) for name in names for sql in (TABLE, COLUMNS)))
+    names = [name for name in names if not context.dialect.is_built_in(name[0])]
+    results = await context.fetch(*(Query(sql, name) for name in names for sql in (TABLE, COLUMNS)))
     tables = {}
     for name, found, columns in zip(names, results[::2], results[1::2], strict=True):
         for schema, root, kind, count, indexes, is_open in found:
             rows = max(float(count), 1)
-            tables[name] = Table(
-                exam.name(schema, root),
+            tables[name] = TableStatistics(
+                context.name(schema, root),
                 kind == "p",
                 rows,
-                {own: Column(category, type_, _distinct(n, rows)) for own, category, type_, n in columns},
+                {
+                    own: ColumnStatistics(category, type_, _distinct(n, rows))
+                    for own, category, type_, n in columns
+                },
                 indexes.split("\x1f"),
                 any(column[-1] for column in columns),
                 is_open == "t",

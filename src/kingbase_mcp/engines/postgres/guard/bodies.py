@@ -6,15 +6,12 @@ from contextlib import suppress
 from itertools import pairwise
 
 from kingbase_mcp.access import Mode
-from kingbase_mcp.engines.postgres.guard.code import Code
-from kingbase_mcp.engines.postgres.guard.effects import Effect, forbidden
+from kingbase_mcp.engines.postgres.guard.code import Code, Effect, forbidden
 from kingbase_mcp.errors import Refusal
-from kingbase_mcp.sql.keywords import words
-from kingbase_mcp.sql.levels import ADMINISTRATION, BEFORE_OPERAND, highest_write
-from kingbase_mcp.sql.lexer import tokenize
+from kingbase_mcp.sql.commands import ADMINISTRATION, BEFORE_OPERAND, highest_write
+from kingbase_mcp.sql.lexer import PUNCTUATION, STRING, Token, string_of, tokenize
 from kingbase_mcp.sql.statements import Statement
-from kingbase_mcp.sql.syntax import Syntax
-from kingbase_mcp.sql.tokens import PUNCTUATION, STRING, Token, string_of
+from kingbase_mcp.sql.syntax import Syntax, words
 
 PROCEDURAL_LANGUAGES = ("plpgsql", "plsql")
 UNREADABLE = Effect("has code that the guard cannot read")

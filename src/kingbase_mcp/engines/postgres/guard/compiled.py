@@ -7,7 +7,7 @@ import re
 from functools import cache
 
 from kingbase_mcp.access import Mode
-from kingbase_mcp.engines.postgres.guard.effects import Effect, forbidden
+from kingbase_mcp.engines.postgres.guard.code import Effect, forbidden
 
 RUNS_ITS_ARGUMENTS = forbidden("runs SQL given as a value", "Give that SQL as a plain string literal.")
 UNKNOWN = Effect("is compiled code that may have side effects")

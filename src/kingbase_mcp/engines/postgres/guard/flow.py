@@ -6,7 +6,7 @@ from enum import IntEnum
 
 from kingbase_mcp.engines.postgres.guard.code import Code
 from kingbase_mcp.engines.postgres.guard.sources import Source
-from kingbase_mcp.sql.keywords import NOT_COLUMNS, words
+from kingbase_mcp.sql.syntax import NOT_COLUMNS, words
 
 
 class Exposure(IntEnum):

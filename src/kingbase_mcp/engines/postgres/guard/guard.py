@@ -1,35 +1,33 @@
 """The guard's one entrance."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 
 from kingbase_mcp.access import Mode
-from kingbase_mcp.engines.checked import Checked, Param
-from kingbase_mcp.engines.large_sql import without_stalling
-from kingbase_mcp.engines.postgres.database import Database
+from kingbase_mcp.engines.pacing import in_thread_if_large
+from kingbase_mcp.engines.postgres.database import Postgres, PostgresChecked
 from kingbase_mcp.engines.postgres.dialect import Dialect
 from kingbase_mcp.engines.postgres.guard.bodies import read_body, read_statement
-from kingbase_mcp.engines.postgres.guard.code import Code
-from kingbase_mcp.engines.postgres.guard.credentials import Credentials
-from kingbase_mcp.engines.postgres.guard.effects import Verdict
+from kingbase_mcp.engines.postgres.guard.catalogs import Shadows
+from kingbase_mcp.engines.postgres.guard.code import Code, Mention, Use, Verdict
+from kingbase_mcp.engines.postgres.guard.credentials import Credentials, mask_result
 from kingbase_mcp.engines.postgres.guard.judge import Judge
-from kingbase_mcp.engines.postgres.guard.masking import mask_result
-from kingbase_mcp.engines.postgres.guard.mentions import Mention, Use
 from kingbase_mcp.engines.postgres.guard.routines import Routines
-from kingbase_mcp.engines.postgres.guard.shadowing import Shadows
-from kingbase_mcp.engines.postgres.guard.signals import signalled_pid
-from kingbase_mcp.engines.postgres.guard.views import Views
-from kingbase_mcp.engines.postgres.request import Step
-from kingbase_mcp.engines.result import Result
+from kingbase_mcp.engines.postgres.guard.sources import Views
+from kingbase_mcp.engines.postgres.wire.protocol import Step
 from kingbase_mcp.errors import Refusal
-from kingbase_mcp.sql.keywords import words
-from kingbase_mcp.sql.readings import rival_readings
+from kingbase_mcp.model.params import Param
+from kingbase_mcp.model.result import Result
+from kingbase_mcp.sql.lexer import rival_readings
 from kingbase_mcp.sql.statements import Statement, parse
-from kingbase_mcp.sql.syntax import Syntax
+from kingbase_mcp.sql.syntax import Syntax, words
 
 # They name functions and catalogs without running or reading them.
 _ONLY_NAMING = words("DROP GRANT REVOKE COMMENT")
-# It runs on the account's search path, so everything has its schema.
+# Plain SQL has no way to raise an error, so this divides by zero for each function whose row has changed.
+# The error makes the server skip the read that follows. It runs on the account's search path, so
+# everything has its schema.
 _FAIL_IF_CHANGED = """
 SELECT pg_catalog.int2div(pronargs, '0') AS function_has_changed FROM pg_catalog.pg_proc
 WHERE proname OPERATOR(pg_catalog.=) ANY($1) AND NOT xmin OPERATOR(pg_catalog.=) ANY($2)
@@ -37,7 +35,7 @@ WHERE proname OPERATOR(pg_catalog.=) ANY($1) AND NOT xmin OPERATOR(pg_catalog.=)
 
 
 class Guard:
-    def __init__(self, database: Database) -> None:
+    def __init__(self, database: Postgres) -> None:
         self._database = database
         self._views = Views(database)
         self._routines, self._shadows = Routines(database, self._views), Shadows(database)
@@ -46,12 +44,14 @@ class Guard:
             name.lower().removesuffix("()").replace('"', "") for name in database.settings.allow_functions
         }
 
-    async def check(self, sql: str, params: tuple[Param, ...], schema: str | None) -> Checked:
+    async def check(self, sql: str, params: tuple[Param, ...], schema: str | None) -> PostgresChecked:
         """Refuses what no mode allows, and says which mode the rest needs. `schema` is an exact name."""
         dialect = await self._database.dialect()
-        statements, codes = await without_stalling(len(sql), lambda: _read(sql, dialect.syntax))
+        statements, codes = await in_thread_if_large(len(sql), lambda: _read(sql, dialect.syntax))
         gravest = max(statements, key=lambda statement: statement.level)
-        checked = Checked(statements, params, schema, gravest.level, gravest.cause)
+        checked = PostgresChecked(statements, params, schema, gravest.level, gravest.cause)
+        if schema:
+            checked.path = await self._database.search_path(schema)
         if len(codes) == 1 and (pid := signalled_pid(codes[0])) is not None:
             checked.level, checked.cause = Mode.ADMIN, "Signalling a session"
             checked.signalled_pid, checked.escapes = pid, True
@@ -59,7 +59,7 @@ class Guard:
         if checked.level and any(code.has_query for code in codes):
             await self._views.refresh(dialect.syntax)
         verdict = await self._judge(checked, codes, dialect, self._routines, len(sql))
-        # Only a plain read is run under its `proviso`, and a refusal should not outlast its cause.
+        # Only a plain read is run under its `staleness_check`, and a refusal should not outlast its cause.
         if verdict.assumed and (verdict.level or checked.level or gravest.plans_only or len(statements) > 1):
             verdict = await self._judge(
                 checked, codes, dialect, Routines(self._database, self._views), len(sql)
@@ -74,14 +74,14 @@ class Guard:
             await self._refuse_ambiguity(checked, dialect, len(sql))
         return checked
 
-    def proviso(self, checked: Checked, dialect: Dialect) -> list[Step]:
-        """Goes before a read, in the same round trip. If it fails, the read has to be checked `again`."""
+    def staleness_check(self, checked: PostgresChecked, dialect: Dialect) -> list[Step]:
+        """Goes before a read, in the same round trip. If it fails, the read has to be rechecked."""
         if not checked.assumed:
             return []
         versions = [version for versions in checked.assumed.values() for version in versions]
         return [Step(dialect.sql(_FAIL_IF_CHANGED), ([*checked.assumed], versions), own=True)]
 
-    async def again(self, checked: Checked) -> Checked:
+    async def recheck(self, checked: PostgresChecked) -> PostgresChecked:
         self.forget()
         fresh = await self.check(checked.single().text, checked.params, checked.schema)
         fresh.single_read()
@@ -102,14 +102,14 @@ class Guard:
         self._shadows.forget()
         self._views.forget()
 
-    def mask(self, checked: Checked, result: Result) -> None:
+    def mask(self, checked: PostgresChecked, result: Result) -> None:
         if checked.sensitive:
             mask_result(result, checked.sensitive)
 
     async def _judge(
-        self, checked: Checked, codes: list[Code], dialect: Dialect, routines: Routines, size: int
+        self, checked: PostgresChecked, codes: list[Code], dialect: Dialect, routines: Routines, size: int
     ) -> Verdict:
-        path = await self._database.search_path(checked.schema)
+        path = checked.path or await self._database.search_path(None)
         tables = await self._shadows.tables(codes, path, dialect)
         shadowed = frozenset([table.name.upper() for table in tables])
         alone = len(checked.statements) == 1
@@ -127,8 +127,8 @@ class Guard:
             checked.catalogs_last = True
         return verdict
 
-    async def _refuse_ambiguity(self, checked: Checked, dialect: Dialect, size: int) -> None:
-        rivals = await without_stalling(size, lambda: _read_rivals(checked.statements, dialect.syntax))
+    async def _refuse_ambiguity(self, checked: PostgresChecked, dialect: Dialect, size: int) -> None:
+        rivals = await in_thread_if_large(size, lambda: _read_rivals(checked.statements, dialect.syntax))
         if not rivals:
             return
         judge = Judge(self._routines, dialect, self._allowed, checked.params)
@@ -150,3 +150,15 @@ def _read(sql: str, syntax: Syntax) -> tuple[tuple[Statement, ...], list[Code]]:
 def _read_rivals(statements: Iterable[Statement], syntax: Syntax) -> list[Code]:
     readings = (tokens for statement in statements for tokens in rival_readings(statement.text, syntax))
     return [read_body(tokens, syntax, procedural=False) for tokens in readings]
+
+
+_FUNCTIONS = words("PG_CANCEL_BACKEND PG_TERMINATE_BACKEND SYS_CANCEL_BACKEND SYS_TERMINATE_BACKEND")
+_ALONE = r"(?ai)SELECT (?:(?:pg|sys)_catalog \. )?(\w+) \( (\d{1,10}) \)(?: AS \w+)?"
+
+
+def signalled_pid(code: Code) -> int | None:
+    """The pid, if the code is just `SELECT pg_cancel_backend(pid)` or its like."""
+    if code.names.isdisjoint(_FUNCTIONS):
+        return None
+    match = re.fullmatch(_ALONE, " ".join(token.text for token in code.tokens))
+    return int(match[2]) if match and match[1].upper() in _FUNCTIONS else None

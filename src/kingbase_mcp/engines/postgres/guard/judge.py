@@ -1,22 +1,17 @@
 """Follows a piece of code into everything that it may run, one round trip for each level of calls."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from kingbase_mcp.engines.checked import Param
-from kingbase_mcp.engines.large_sql import without_stalling
+from kingbase_mcp.engines.pacing import in_thread_if_large
 from kingbase_mcp.engines.postgres.dialect import Dialect
 from kingbase_mcp.engines.postgres.guard.bodies import read_body
 from kingbase_mcp.engines.postgres.guard.catalogs import is_harmless_member, system_effects, vendor_effects
-from kingbase_mcp.engines.postgres.guard.code import Code
+from kingbase_mcp.engines.postgres.guard.code import Code, Effect, Mention, Use, Verdict
 from kingbase_mcp.engines.postgres.guard.compiled import RUNS_ITS_ARGUMENTS
-from kingbase_mcp.engines.postgres.guard.effects import Effect, Verdict
-from kingbase_mcp.engines.postgres.guard.masking import USERS_VIEW
-from kingbase_mcp.engines.postgres.guard.mentions import Mention, Use
-from kingbase_mcp.engines.postgres.guard.resolution import resolve
-from kingbase_mcp.engines.postgres.guard.routines import Routine, Routines
-from kingbase_mcp.engines.postgres.guard.sensitivity import (
+from kingbase_mcp.engines.postgres.guard.credentials import (
+    USERS_VIEW,
     Risk,
     is_one_call,
     picks_rows,
@@ -24,8 +19,9 @@ from kingbase_mcp.engines.postgres.guard.sensitivity import (
     risks,
     sensitive_sources,
 )
-from kingbase_mcp.sql.lexer import tokenize
-from kingbase_mcp.sql.tokens import NUMBER, Token
+from kingbase_mcp.engines.postgres.guard.routines import JudgedRoutine, Routines
+from kingbase_mcp.model.params import Param
+from kingbase_mcp.sql.lexer import NUMBER, Token, tokenize
 
 _DEEPEST_SQL_IN_SQL = 8
 
@@ -68,11 +64,11 @@ class Judge:
             mentions = [mention for visit in visits for mention in visit.code.mentions]
             self.mentions += mentions
             found = await self._routines.find(mentions, self._dialect.syntax, self._verdict.assumed)
-            visits = await without_stalling(size, partial(self._deeper, visits, found))
+            visits = await in_thread_if_large(size, partial(self._deeper, visits, found))
         for visit in self._visits:
             self._note_sources(visit, await self._routines.views.read_by(visit.code))
         if self._readers:
-            self.risks = await without_stalling(size, self._risks)
+            self.risks = await in_thread_if_large(size, self._risks)
         return self._verdict
 
     def _note_sources(self, visit: _Visit, views: list[Token]) -> None:
@@ -99,10 +95,10 @@ class Judge:
             found += risks(code, named, params, self._routines.row_functions, bool(calls), is_result)
         return found
 
-    def _deeper(self, visits: list[_Visit], found: dict[str | int, list[Routine]]) -> list[_Visit]:
+    def _deeper(self, visits: list[_Visit], found: dict[str | int, list[JudgedRoutine]]) -> list[_Visit]:
         return [deeper for visit in visits for deeper in self._inspect(visit, found)]
 
-    def _inspect(self, visit: _Visit, found: dict[str | int, list[Routine]]) -> Iterator[_Visit]:
+    def _inspect(self, visit: _Visit, found: dict[str | int, list[JudgedRoutine]]) -> Iterator[_Visit]:
         code = visit.code
         effects = [*code.effects, *system_effects(code, self._dialect, self._shadowed)]
         self._visits.append(visit)
@@ -115,7 +111,7 @@ class Judge:
                 for routine in resolve(mention, code, found[mention.word], visit.path):
                     yield from self._enter(visit, mention, routine)
 
-    def _enter(self, visit: _Visit, mention: Mention, routine: Routine) -> Iterator[_Visit]:
+    def _enter(self, visit: _Visit, mention: Mention, routine: JudgedRoutine) -> Iterator[_Visit]:
         syntax = self._dialect.syntax
         if syntax.kingbase and is_harmless_member(visit.code.qualifier(mention.at), routine.name):
             return
@@ -164,7 +160,54 @@ class Judge:
         return texts
 
 
-def _label(mention: Mention, routine: Routine) -> str:
+def _label(mention: Mention, routine: JudgedRoutine) -> str:
     if routine.route == "operator":
         return f"{routine.name}() of the operator {mention.word}"
     return f"a cast to {mention.word}" if routine.route == "type" else f"{routine.name}()"
+
+
+_ROUTES = {
+    Use.CALL: ("function", "type"),
+    Use.FIELD: ("function", "type"),
+    Use.BARE: ("function",),
+    Use.OPERATOR: ("operator",),
+    Use.TYPE: ("type",),
+    Use.OID: ("oid",),
+}
+
+
+def resolve(
+    mention: Mention, code: Code, routines: list[JudgedRoutine], path: Collection[str] | None
+) -> list[JudgedRoutine]:
+    """`path` holds the schemas that are searched, the catalog's first; None if they are not known."""
+    use, _, at = mention
+    routines = [routine for routine in routines if routine.route in _ROUTES[use]]
+    qualifier = code.qualifier(at)
+    if use is Use.FIELD:
+        return [routine for routine in routines if _can_be_field(routine, code, qualifier)]
+    if use is Use.BARE:
+        return [routine for routine in routines if 0 in routine.arguments]
+    if qualifier:
+        routines = _prefer(routines, lambda routine: routine.schema == qualifier)
+    elif path is not None and not code.syntax.kingbase:
+        names_arguments = not code.names.isdisjoint(("=>", ":="))
+        routines = [each for each in routines if each.schema in path and (names_arguments or not each.hidden)]
+    if use is not Use.CALL or not routines:
+        return routines
+    if not code.is_call(at):
+        return [routine for routine in routines if routine.route == "type"]
+    count = len(code.arguments(at))
+    return _prefer(routines, lambda routine: routine.route == "type" or count in routine.arguments)
+
+
+def _can_be_field(routine: JudgedRoutine, code: Code, receiver: str) -> bool:
+    if routine.route == "type":
+        return receiver == routine.schema or code.may_be_value(receiver)
+    # KingbaseES calls `schema.name` and `package.name` without brackets. A package is no schema.
+    if code.syntax.kingbase and 0 in routine.arguments and routine.schema.lower() in ("", receiver.lower()):
+        return True
+    return 1 in routine.arguments and (routine.takes_row or code.may_be_value(receiver))
+
+
+def _prefer(routines: list[JudgedRoutine], fits: Callable[[JudgedRoutine], bool]) -> list[JudgedRoutine]:
+    return list(filter(fits, routines)) or routines

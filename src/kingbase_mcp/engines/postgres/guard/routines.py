@@ -6,20 +6,18 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Literal, NamedTuple, cast
 
-from kingbase_mcp.engines.brief import Brief
-from kingbase_mcp.engines.postgres.database import Database, Query
+from kingbase_mcp.engines.cache import TtlCache
+from kingbase_mcp.engines.postgres.database import Postgres, Query
 from kingbase_mcp.engines.postgres.dialect import FIRST_USER_OID
 from kingbase_mcp.engines.postgres.guard.bodies import PROCEDURAL_LANGUAGES, UNREADABLE, read_body
-from kingbase_mcp.engines.postgres.guard.code import Code
+from kingbase_mcp.engines.postgres.guard.code import CALL, Code, Effect, Mention, Use
 from kingbase_mcp.engines.postgres.guard.compiled import UNKNOWN, effect_of
-from kingbase_mcp.engines.postgres.guard.effects import Effect
-from kingbase_mcp.engines.postgres.guard.mentions import CALL, Mention, Use
-from kingbase_mcp.engines.postgres.guard.views import VERSION, Views
+from kingbase_mcp.engines.postgres.guard.sources import VERSION, Views
 from kingbase_mcp.errors import Refusal
 from kingbase_mcp.sql.lexer import tokenize
 from kingbase_mcp.sql.syntax import Syntax
 
-Route = Literal["function", "operator", "type", "oid"]
+FoundAs = Literal["function", "operator", "type", "oid"]
 
 # Objects from oid 16384 on were made after initdb, and namespace 11 is the catalog, which extensions add to.
 # <same x> is true where x is the word that was asked for.
@@ -75,7 +73,7 @@ JOIN pg_namespace n ON n.oid = t.typnamespace WHERE t.typtype = 'd' AND t.oid >=
 
 class _Found(NamedTuple):
     word: str
-    route: Route
+    route: FoundAs
     schema: str | None
     hidden: str | None
     oid: str
@@ -97,8 +95,8 @@ class _Found(NamedTuple):
 
 
 @dataclass(slots=True)
-class Routine:
-    route: Route
+class JudgedRoutine:
+    route: FoundAs
     schema: str
     """That of the function, operator or type by which it was found."""
     oid: str
@@ -115,17 +113,17 @@ class Routine:
 class _Meaning:
     """What the catalog had under one word."""
 
-    routines: list[Routine] = field(default_factory=list)
+    routines: list[JudgedRoutine] = field(default_factory=list)
     versions: list[str] = field(default_factory=list)
     """Those of its rows in pg_proc."""
     has_body: bool = False
 
 
 class Routines:
-    def __init__(self, database: Database, views: Views) -> None:
+    def __init__(self, database: Postgres, views: Views) -> None:
         """`views` is brought up to date in the round trips that are made here anyway."""
         self._database, self.views = database, views
-        self._known: Brief[str | int, _Meaning] = Brief()
+        self._known: TtlCache[str | int, _Meaning] = TtlCache()
         self.row_functions: set[str | int] = set()
         """The words seen so far that name a function which takes a whole row."""
 
@@ -134,12 +132,12 @@ class Routines:
 
     async def find(
         self, mentions: Collection[Mention], syntax: Syntax, assumed: dict[str, list[str]]
-    ) -> dict[str | int, list[Routine]]:
+    ) -> dict[str | int, list[JudgedRoutine]]:
         """By each mention's word; nothing for a word whose routines are all harmless.
 
         `assumed` gets the remembered names that a developer may have just created or replaced.
         """
-        found: dict[str | int, list[Routine]] = {}
+        found: dict[str | int, list[JudgedRoutine]] = {}
         missing: dict[str | int, _Meaning] = {}
         for use, word, _ in mentions:
             known = self._known.get(word)
@@ -182,7 +180,7 @@ class Routines:
                 meaning.has_body |= bool(row.definition) and int(row.oid) >= FIRST_USER_OID
         for word, schema, oid, checks in cast(list[tuple[str, ...]], domains):
             code = Code(tokenize(checks, syntax), syntax)
-            wanted[word].routines.append(Routine("type", schema, oid, word, code=code))
+            wanted[word].routines.append(JudgedRoutine("type", schema, oid, word, code=code))
 
 
 @cache
@@ -192,8 +190,8 @@ def _matching(template: str, any_case: bool) -> str:
     return re.sub(r"<same ([\w.]+)>", test, template)
 
 
-def _routine(row: _Found, syntax: Syntax) -> Routine:
-    routine = Routine(row.route, row.schema or "", row.oid, row.name, hidden=row.hidden is not None)
+def _routine(row: _Found, syntax: Syntax) -> JudgedRoutine:
+    routine = JudgedRoutine(row.route, row.schema or "", row.oid, row.name, hidden=row.hidden is not None)
     routine.arguments = range(int(row.fewest), int(row.most or 2**31) + 1)
     routine.takes_row = row.first_type_kind in ("c", "d", "p")
     built_in = int(row.oid) < FIRST_USER_OID

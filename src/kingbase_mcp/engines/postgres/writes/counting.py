@@ -3,10 +3,11 @@
 from itertools import groupby
 from operator import itemgetter
 
-from kingbase_mcp.engines.postgres.request import Step
+from kingbase_mcp.engines.postgres.wire.protocol import Step
 from kingbase_mcp.engines.postgres.writes.transaction import Transaction, qualified
-from kingbase_mcp.engines.result import Budget, Result
-from kingbase_mcp.engines.writing import Change, Effects, attribute, is_definition
+from kingbase_mcp.engines.writing import attribute, is_definition
+from kingbase_mcp.model.changes import Change, Effects
+from kingbase_mcp.model.result import Budget, Result
 
 # They do not start at zero in a new transaction, so only differences mean anything.
 # Of an equality the planner expects few rows, which keeps it from compiling the query.

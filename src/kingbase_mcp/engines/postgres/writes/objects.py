@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from kingbase_mcp.engines.postgres.request import Step
+from kingbase_mcp.engines.postgres.wire.protocol import Step
 from kingbase_mcp.engines.postgres.writes.transaction import Transaction
-from kingbase_mcp.engines.writing import count_of
+from kingbase_mcp.model.changes import count_of
 
 COUNTED_ROWS = 1_000_000
 MOST_LISTED = 40
@@ -74,7 +74,7 @@ class Dependent(NamedTuple):
 
 async def find(tx: Transaction, function: str, name: str) -> str | None:
     """The oid of what `name` means to the caller."""
-    found = await tx.glance(
+    found = await tx.try_query(
         tx.own(f"SELECT CAST(pg_catalog.{function}($1) AS pg_catalog.oid)", name), as_caller=True
     )
     return found.rows[0][0] if found else None
@@ -82,19 +82,19 @@ async def find(tx: Transaction, function: str, name: str) -> str | None:
 
 async def size(tx: Transaction, table: str) -> str:
     """Such as `12 rows, 48 kB`, partitions included. Empty for what holds no rows, or cannot be measured."""
-    found = await tx.glance(tx.own(SIZE, table))
+    found = await tx.try_query(tx.own(SIZE, table))
     if not found or not found.rows:
         return ""
     name, space, estimate = map(str, found.rows[0])
     is_countable = int(estimate) < COUNTED_ROWS and not await hides_rows(tx, table)
-    if is_countable and (counted := await tx.glance(Step(f"SELECT count(*) FROM {name}"))):
+    if is_countable and (counted := await tx.try_query(Step(f"SELECT count(*) FROM {name}"))):
         return f"{count_of(int(counted.rows[0][0] or 0))}, {space}"
     return f"{count_of(int(estimate), exact=False)}, {space}" if int(estimate) else space
 
 
 async def hides_rows(tx: Transaction, table: str) -> bool:
     """Whether row security applies to this account there."""
-    found = await tx.glance(tx.own("SELECT row_security_active(CAST($1 AS oid))", table))
+    found = await tx.try_query(tx.own("SELECT row_security_active(CAST($1 AS oid))", table))
     return found is not None and found.rows == [("t",)]
 
 

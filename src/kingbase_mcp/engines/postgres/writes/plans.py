@@ -3,15 +3,15 @@
 import json
 from dataclasses import dataclass, field
 
-from kingbase_mcp.engines.postgres.plan_tree import Node, nodes
-from kingbase_mcp.engines.postgres.request import Step
+from kingbase_mcp.engines.postgres.plan_tree import PlanNode, nodes
+from kingbase_mcp.engines.postgres.wire.protocol import Step
 from kingbase_mcp.engines.postgres.writes.reach import Event
 from kingbase_mcp.engines.postgres.writes.transaction import Transaction, qualified
-from kingbase_mcp.engines.writing import Change
 from kingbase_mcp.errors import DatabaseError
-from kingbase_mcp.sql.keywords import words
+from kingbase_mcp.model.changes import Change
 from kingbase_mcp.sql.quoting import quote_name
 from kingbase_mcp.sql.statements import Statement
+from kingbase_mcp.sql.syntax import words
 
 EXPLAIN = "EXPLAIN (VERBOSE, FORMAT JSON) "
 PLANNABLE = words("INSERT UPDATE DELETE MERGE REPLACE SELECT VALUES")
@@ -49,7 +49,7 @@ class Plans:
                 alias = quote_name(node["Alias"], tx.dialect.syntax)
                 self.shortcuts.setdefault(table, f"{alias} WHERE {condition}")
 
-    def _add_write(self, table: str, node: Node) -> None:
+    def _add_write(self, table: str, node: PlanNode) -> None:
         name, sources = node["Relation Name"], _sources(node)
         event = _EVENTS.get(node["Operation"], Event.ANY)
         if node.get("Conflict Resolution") == "UPDATE":
@@ -67,21 +67,21 @@ class Plans:
         return sum(change.rows for change in self.changes)
 
 
-def _sources(node: Node) -> list[Node]:
+def _sources(node: PlanNode) -> list[PlanNode]:
     return [child for child in node.get("Plans", ()) if child["Parent Relationship"] in ("Outer", "Member")]
 
 
-def _is_filtered(node: Node) -> bool:
+def _is_filtered(node: PlanNode) -> bool:
     return "Filter" in node or "One-Time Filter" in node
 
 
-def _is_whole(node: Node) -> bool:
+def _is_whole(node: PlanNode) -> bool:
     """It gives every row of a table and of its partitions."""
     passes_all = node["Node Type"] in ("Seq Scan", "Append", "Result") and not _is_filtered(node)
     return passes_all and all(map(_is_whole, _sources(node)))
 
 
-def _is_list(node: Node) -> bool:
+def _is_list(node: PlanNode) -> bool:
     # Before PostgreSQL 10, a Result also runs set-returning functions, and then expects many rows.
     is_one_row = node["Node Type"] == "Result" and node["Plan Rows"] == 1 and not _sources(node)
     return not _is_filtered(node) and (is_one_row or node["Node Type"] == "Values Scan")

@@ -6,18 +6,18 @@ from contextlib import suppress
 from dataclasses import replace
 
 from kingbase_mcp.access import Mode
-from kingbase_mcp.engines.checked import Checked
 from kingbase_mcp.engines.clauses import calls_in, code_of, words_in
-from kingbase_mcp.engines.postgres.database import BEGIN_READ, Database
-from kingbase_mcp.engines.postgres.guard import Guard
+from kingbase_mcp.engines.postgres.database import BEGIN_READ, Postgres, PostgresChecked
+from kingbase_mcp.engines.postgres.guard.guard import Guard
 from kingbase_mcp.engines.postgres.writes.definitions import describe
 from kingbase_mcp.engines.postgres.writes.plans import PLANNABLE, Plans
 from kingbase_mcp.engines.postgres.writes.reach import Event, Reach, event_triggers, find_reach
-from kingbase_mcp.engines.postgres.writes.signals import describe_session
 from kingbase_mcp.engines.postgres.writes.transaction import Transaction, transaction
 from kingbase_mcp.engines.postgres.writes.trial import trial
-from kingbase_mcp.engines.writing import Basis, Effects, attribute, fills_table, is_definition
-from kingbase_mcp.errors import DatabaseError
+from kingbase_mcp.engines.writing import attribute, fills_table, is_definition
+from kingbase_mcp.errors import DatabaseError, Failure
+from kingbase_mcp.model.changes import Basis, Effects
+from kingbase_mcp.sql.redaction import mask_secrets
 from kingbase_mcp.sql.statements import Statement
 from kingbase_mcp.sql.syntax import Syntax
 
@@ -33,7 +33,7 @@ _UNSAFE_DEFINITION = re.compile(
 )
 
 
-async def preview(database: Database, guard: Guard, checked: Checked) -> Effects:
+async def preview(database: Postgres, guard: Guard, checked: PostgresChecked) -> Effects:
     settings, plans = database.settings, Plans()
     async with transaction(database, checked, settings.statement_timeout_ms, BEGIN_READ) as tx:
         if checked.signalled_pid is not None:
@@ -97,7 +97,7 @@ async def _plan(tx: Transaction, plans: Plans) -> list[Statement]:
     return unplanned
 
 
-async def _try(database: Database, checked: Checked, plans: Plans) -> Effects | None:
+async def _try(database: Postgres, checked: PostgresChecked, plans: Plans) -> Effects | None:
     """DDL that nobody has agreed to yet may hold others up no longer than a write may wait."""
     settings, defines = database.settings, checked.level is Mode.ADMIN
     # No rollback undoes what ANALYZE notes of a table's size, and the application's plans depend on that.
@@ -110,7 +110,7 @@ async def _try(database: Database, checked: Checked, plans: Plans) -> Effects | 
     return None
 
 
-def _is_plain_insert(checked: Checked, plans: Plans) -> bool:
+def _is_plain_insert(checked: PostgresChecked, plans: Plans) -> bool:
     first, *others = checked.statements
     is_insert = first.verb == "INSERT" and checked.level is Mode.READWRITE and not others
     return is_insert and plans.only_inserts and len(plans.changes) == 1
@@ -127,7 +127,7 @@ def _uncounted(reach: Reach) -> list[str]:
     return notes
 
 
-def _can_be_undone(checked: Checked, syntax: Syntax) -> bool:
+def _can_be_undone(checked: PostgresChecked, syntax: Syntax) -> bool:
     """Whether KingbaseES rolls DDL back in its other modes is not documented."""
     code = (code_of(statement) for statement in checked.statements if statement.level is Mode.ADMIN)
     return syntax.family in ("pg", "oracle") and not any(map(_UNSAFE_DEFINITION.search, code))
@@ -141,3 +141,27 @@ def _draws_on_sequence(statement: Statement) -> bool:
 
 def _calls(statements: Iterable[Statement]) -> set[str]:
     return {name for statement in statements for name in calls_in(code_of(statement))}
+
+
+LONGEST_QUERY = 500
+SESSION = """
+SELECT usename, datname, application_name, client_addr, state,
+  date_trunc('second', clock_timestamp() - xact_start), query
+FROM pg_stat_activity WHERE pid = CAST($1 AS int8)
+"""
+LABELS = ("user", "database", "application", "client", "state", "transaction open for")
+
+
+async def describe_session(tx: Transaction, pid: int) -> list[str]:
+    rows = await tx.fetch(SESSION, pid)
+    if not rows:
+        raise Failure(f"There is no session {pid}. kb_diagnose with check=activity lists them.")
+    *facts, query = rows[0]
+    ends = "TERMINATE" in tx.checked.statements[0].text.upper()
+    return [
+        f"It ends session {pid}, and rolls back its transaction."
+        if ends
+        else f"It cancels what session {pid} is running.",
+        ", ".join(f"{label}: {fact}" for label, fact in zip(LABELS, facts, strict=True) if fact),
+        f"Its latest statement: {' '.join(mask_secrets(query).split())[:LONGEST_QUERY]}",
+    ]

@@ -4,24 +4,23 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
 
 from kingbase_mcp.access import Mode
-from kingbase_mcp.engines.checked import Checked
-from kingbase_mcp.engines.postgres.connection import Connection
-from kingbase_mcp.engines.postgres.database import GRACE_SECONDS, Database, caller_settings
-from kingbase_mcp.engines.postgres.request import SYNC, Step, Value
-from kingbase_mcp.engines.postgres.session import lowest
-from kingbase_mcp.engines.result import Result
+from kingbase_mcp.engines.postgres.database import GRACE_SECONDS, Postgres, PostgresChecked, caller_settings
+from kingbase_mcp.engines.postgres.wire.connection import Connection
+from kingbase_mcp.engines.postgres.wire.protocol import SYNC, BindValue, Step
+from kingbase_mcp.engines.postgres.wire.session import lowest
 from kingbase_mcp.errors import DatabaseError, Failure
+from kingbase_mcp.model.result import Result
 from kingbase_mcp.sql.quoting import show_name
 from kingbase_mcp.sql.syntax import Syntax
 
 BEGIN_WRITE = "BEGIN TRANSACTION"
 COMMIT = Step("COMMIT TRANSACTION", own=True)
-GLANCE_MS = 500
+TRY_QUERY_MS = 500
 
 
 class Transaction:
     def __init__(
-        self, connection: Connection, checked: Checked, opening: Sequence[Step], timeout_ms: int
+        self, connection: Connection, checked: PostgresChecked, opening: Sequence[Step], timeout_ms: int
     ) -> None:
         self.connection, self.dialect, self.checked = connection, connection.dialect, checked
         self._opening = opening
@@ -34,7 +33,7 @@ class Transaction:
         batch = [*opening, *steps, SYNC, *(self.connection.reset() if ends else ())]
         return (await self.connection.run(batch, self._seconds))[len(opening) :][: len(steps)]
 
-    def own(self, template: str, *params: Value) -> Step:
+    def own(self, template: str, *params: BindValue) -> Step:
         return Step(self.dialect.sql(template), params, own=True)
 
     def as_ourselves(self) -> Step:
@@ -44,12 +43,14 @@ class Transaction:
     def as_caller(self) -> list[Step]:
         return [self.own("SET LOCAL search_path TO DEFAULT"), *caller_settings(self.dialect, self.checked)]
 
-    async def fetch(self, template: str, *params: Value) -> list[tuple[str, ...]]:
+    async def fetch(self, template: str, *params: BindValue) -> list[tuple[str, ...]]:
         """Our own query, with empty text for NULL."""
         _, result = await self.run(self.as_ourselves(), self.own(template, *params))
         return [tuple(cell or "" for cell in row) for row in result.rows]
 
-    async def glance(self, step: Step, as_caller: bool = False, timeout_ms: int = GLANCE_MS) -> Result | None:
+    async def try_query(
+        self, step: Step, as_caller: bool = False, timeout_ms: int = TRY_QUERY_MS
+    ) -> Result | None:
         """For what is nice to know: None if it fails or takes long, and the transaction goes on."""
         path = self.as_caller() if as_caller else [self.as_ourselves()]
         timeout_ms = lowest(self.dialect, "statement_timeout", timeout_ms)
@@ -74,7 +75,7 @@ class Transaction:
 
 @asynccontextmanager
 async def transaction(
-    database: Database, checked: Checked, timeout_ms: int, command: str = BEGIN_WRITE
+    database: Postgres, checked: PostgresChecked, timeout_ms: int, command: str = BEGIN_WRITE
 ) -> AsyncIterator[Transaction]:
     connection = await database.pool.take(write=True)
     try:

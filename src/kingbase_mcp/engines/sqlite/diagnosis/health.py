@@ -7,7 +7,6 @@ from functools import partial
 from itertools import groupby
 from operator import itemgetter
 
-from kingbase_mcp.engines.findings import CRITICAL, WARNING, Finding, size
 from kingbase_mcp.engines.index_rules import (
     SMALL_TABLE_ROWS,
     IndexShape,
@@ -17,11 +16,10 @@ from kingbase_mcp.engines.index_rules import (
     unindexed_key,
 )
 from kingbase_mcp.engines.sqlite.ddl import from_keyword
-from kingbase_mcp.engines.sqlite.errors import primary_code
-from kingbase_mcp.engines.sqlite.estimates import Estimator
+from kingbase_mcp.engines.sqlite.errors import primary_code, unless_unreadable
 from kingbase_mcp.engines.sqlite.phrases import one_line
-from kingbase_mcp.engines.sqlite.relations import Relation, listed
-from kingbase_mcp.engines.sqlite.unreadable import unless_unreadable
+from kingbase_mcp.engines.sqlite.relations import Estimator, Relation, listed
+from kingbase_mcp.model.report import CRITICAL, WARNING, Finding, size
 from kingbase_mcp.sql.quoting import quote_name, show_name
 from kingbase_mcp.sql.syntax import SQLITE
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from kingbase_mcp.engines.checked import Param
 from kingbase_mcp.engines.sqlite.diagnosis.health import index_shapes, row_count
 from kingbase_mcp.engines.sqlite.relations import named
+from kingbase_mcp.model.params import Param
 from kingbase_mcp.sql.quoting import quote_name
 from kingbase_mcp.sql.statements import Statement
 from kingbase_mcp.sql.syntax import SQLITE

@@ -1,0 +1,197 @@
+"""A table's sizes and activity, and what ANALYZE has learned of its columns."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from kingbase_mcp.engines.figures import (
+    COMMON_VALUES,
+    HEADER,
+    brief,
+    common_values,
+    distinct_values,
+    left_out,
+    most_common,
+    share,
+)
+from kingbase_mcp.engines.postgres.catalog.description import ESTIMATED_ROWS, TARGET
+from kingbase_mcp.engines.postgres.database import Postgres, Query
+from kingbase_mcp.engines.postgres.wire.protocol import Step
+from kingbase_mcp.model.result import Budget, Result, Row
+from kingbase_mcp.model.schema import Statistics
+from kingbase_mcp.sql.quoting import quote_name
+from kingbase_mcp.sql.syntax import Syntax
+
+FACT_LABELS = (
+    "total size", "table", "indexes", "~live rows", "~dead rows", "changed since analyze",
+    "last vacuum", "last analyze",
+)  # fmt: skip
+
+# Over the table and all its partitions.
+FACTS = f"""
+WITH RECURSIVE c AS ({TARGET}), family(relid) AS (
+  SELECT oid FROM c UNION ALL SELECT i.inhrelid FROM pg_inherits i JOIN family ON i.inhparent = family.relid
+  WHERE (SELECT relkind FROM c) = 'p')
+SELECT c.nspname, c.relname, c.relkind, {ESTIMATED_ROWS}, s.* FROM c, (
+  SELECT pg_size_pretty(sum(pg_total_relation_size(relid))), pg_size_pretty(sum(pg_table_size(relid))),
+    pg_size_pretty(sum(pg_indexes_size(relid))), sum(pg_stat_get_live_tuples(relid)),
+    sum(pg_stat_get_dead_tuples(relid)), sum(pg_stat_get_mod_since_analyze(relid)),
+    date_trunc('second',
+      max(greatest(pg_stat_get_last_vacuum_time(relid), pg_stat_get_last_autovacuum_time(relid)))),
+    date_trunc('second',
+      max(greatest(pg_stat_get_last_analyze_time(relid), pg_stat_get_last_autoanalyze_time(relid))))
+  FROM family) s
+"""
+
+# A type can be sorted if every base type in it has a default B-tree class, or passes for one that has.
+# Two kinds are left out, since we send values back as text: a domain inside another type would run its
+# checks on them, and an object's name, as in regproc, may be ambiguous.
+SORTABLE = """NOT EXISTS (
+  WITH RECURSIVE part(id, nested) AS (
+    SELECT a.atttypid, false
+    UNION SELECT coalesce(f.atttypid, r.rngsubtype, greatest(t.typbasetype, t.typelem)), t.typtype <> 'd'
+    FROM part JOIN pg_type t ON t.oid = part.id
+    LEFT JOIN pg_attribute f ON f.attrelid = t.typrelid AND f.attnum > 0 AND NOT f.attisdropped
+    LEFT JOIN pg_range r ON t.oid IN (r.rngtypid {needs pg_range.rngmultitypid: , r.rngmultitypid | }))
+  SELECT 1 FROM part JOIN pg_type t ON t.oid = part.id
+  WHERE t.typtype = 'd' AND part.nested OR t.typtype = 'b' AND t.typcategory <> 'A' AND NOT EXISTS (
+    SELECT 1 FROM pg_opclass o JOIN pg_am m ON m.oid = o.opcmethod
+    WHERE o.opcdefault AND lower(m.amname) = 'btree' AND (o.opcintype = t.oid OR o.opcintype IN (
+      SELECT casttarget FROM pg_cast WHERE castsource = t.oid AND castmethod = 'b' AND castcontext = 'i'
+        AND t.typcategory <> 'N'))))"""
+
+# The view shows only the columns that the account may read, and none under row security.
+COLUMNS = f"""
+WITH c AS ({TARGET})
+SELECT a.attname, has_column_privilege(c.oid, a.attnum, 'SELECT'), {SORTABLE},
+  (SELECT typdelim FROM pg_type WHERE oid = a.atttypid), s.null_frac, s.n_distinct,
+  s.common, s.frequencies, s.bounds
+FROM c JOIN pg_attribute a ON a.attrelid = c.oid LEFT JOIN LATERAL (
+  SELECT null_frac, n_distinct, CAST(most_common_vals AS text) AS common,
+    array_to_string(most_common_freqs, ' ') AS frequencies, CAST(histogram_bounds AS text) AS bounds
+  FROM pg_stats WHERE schemaname = c.nspname AND tablename = c.relname AND attname = a.attname
+  ORDER BY inherited DESC LIMIT 1) s ON true
+WHERE a.attnum > 0 AND NOT a.attisdropped
+ORDER BY a.attnum
+"""
+
+SAMPLE = Budget(rows=1000, characters=2_000_000, cell=200)
+ENDS = Budget(rows=1, characters=SAMPLE.characters, cell=SAMPLE.cell)
+ROUNDING = 1e-6
+"""How far from 1 a sum of the catalog's shares may be, when they cover all rows."""
+
+
+class _Column(NamedTuple):
+    name: str
+    sortable: bool
+    nulls: float | None
+    """None if it was never analyzed."""
+    distinct: float
+    shares: list[tuple[str, float]]
+    """The common values."""
+    bounds: list[str]
+    """The histogram of the other values, in order. It takes two of them to make one."""
+
+    @property
+    def has_unlisted_values(self) -> bool:
+        return not self.bounds and (self.nulls or 0) + sum(part for _, part in self.shares) < 1 - ROUNDING
+
+
+async def read(database: Postgres, lookup_params: tuple[str, Sequence[str]]) -> Statistics | None:
+    found, listed = await database.fetch(Query(FACTS, lookup_params), Query(COLUMNS, lookup_params))
+    if not found:
+        return None
+    schema, name, kind, rows, *values = found[0]
+    facts = {label: value or "never" for label, value in zip(FACT_LABELS, values, strict=True)}
+    if rows and facts["~live rows"] == "0":  # The counters start from nothing after a crash or on a standby.
+        facts["~live rows"] = rows
+    found_out = Statistics(
+        str(schema), str(name), facts if kind in ("r", "p", "m") else {}, Result(HEADER), ""
+    )
+    columns = [_column(row) for row in listed if row[1] == "t"]
+    if (await database.dialect()).is_built_in(found_out.schema):
+        found_out.basis = "No values are shown from system catalogs, some of which hold credentials."
+    elif analyzed := [column for column in columns if column.nulls is not None]:
+        found_out.basis = "Estimates, from the last ANALYZE:"
+        found_out.columns.rows = [_analyzed(column, int(rows or 0)) for column in analyzed]
+        await _add_ranges(database, found_out, analyzed, SAMPLE.rows if found_out.facts else 0)
+    elif not found_out.facts:
+        found_out.basis = "It stores no rows here, and has no statistics."
+    elif not columns:
+        found_out.basis = "This account may read none of its columns."
+    else:
+        await _sample(database, found_out, columns)
+    if 0 < len(columns) < len(listed):
+        found_out.basis = f"{left_out(len(listed) - len(columns))} {found_out.basis}"
+    return found_out
+
+
+def _column(row: Row) -> _Column:
+    name, _, sortable, delimiter, nulls, distinct, common, frequencies, bounds = (cell or "" for cell in row)
+    shares = list(zip(_elements(common, delimiter), map(float, frequencies.split()), strict=False))
+    null_share = float(nulls) if nulls else None
+    return _Column(
+        name, sortable == "t", null_share, float(distinct or 0), shares, _elements(bounds, delimiter)
+    )
+
+
+def _analyzed(column: _Column, rows: int) -> Row:
+    # A negative count is a share of the rows.
+    count = column.distinct if column.distinct >= 0 else -column.distinct * rows
+    # All the values of something like a status are worth their tokens.
+    is_few = len(column.shares) <= 3 * COMMON_VALUES and not column.bounds
+    shown = common_values(column.shares if is_few else column.shares[:COMMON_VALUES])
+    return column.name, share(column.nulls or 0), f"{count:.0f}" if count else None, shown
+
+
+async def _sample(database: Postgres, statistics: Statistics, columns: Sequence[_Column]) -> None:
+    """For tables without statistics, as small ones stay for ever."""
+    syntax = (await database.dialect()).syntax
+    listed = ", ".join(quote_name(column.name, syntax) for column in columns)
+    (sample,) = await database.read(
+        [], [Step(f"SELECT {listed} FROM {_table(statistics, syntax)} LIMIT {SAMPLE.rows}", budget=SAMPLE)]
+    )
+    rows = len(sample.rows)
+    statistics.basis = f"Estimates, from the first {rows} rows:" if rows else "It has no rows."
+    for column, values in zip(columns, zip(*sample.rows, strict=True), strict=False):
+        counts = Counter(value for value in values if value is not None)
+        nulls, common = share(1 - counts.total() / rows), common_values(most_common(counts, rows))
+        distinct = distinct_values(counts, complete=rows < SAMPLE.rows and not sample.more)
+        statistics.columns.rows.append((column.name, nulls, distinct, common))
+    if rows:
+        await _add_ranges(database, statistics, columns, rows)
+
+
+async def _add_ranges(
+    database: Postgres, statistics: Statistics, columns: Sequence[_Column], rows: int
+) -> None:
+    """Only the database knows a type's order and a collation. It may read the table's first `rows`."""
+    syntax = (await database.dialect()).syntax
+    table = _table(statistics, syntax)
+    steps = [_ends(table, column, rows, syntax) for column in columns if column.sortable]
+    results = iter(await database.read([], steps))
+    for at, column in enumerate(columns):
+        ends = next(results).rows[0] if column.sortable else (None, None)
+        statistics.columns.rows[at] += tuple(end and brief(end) for end in ends)
+
+
+def _ends(table: str, column: _Column, rows: int, syntax: Syntax) -> Step:
+    name = quote_name(column.name, syntax)
+    values = [*column.bounds[:1], *column.bounds[-1:], *(value for value, _ in column.shares)]
+    # The first entry gives the others the column's collation and its type, less any domain's checks.
+    entries = [f"((CAST(NULL AS {table})).{name})", *(f"(${at + 1})" for at in range(len(values)))]
+    source = f"VALUES {', '.join(entries)}"
+    if rows and column.has_unlisted_values:
+        source += f" UNION ALL (SELECT {name} FROM {table} LIMIT {rows})"
+    ends = (f"(SELECT v FROM known ORDER BY v {way} NULLS LAST LIMIT 1)" for way in ("ASC", "DESC"))
+    return Step(f"WITH known(v) AS ({source}) SELECT {', '.join(ends)}", values, budget=ENDS)
+
+
+def _table(statistics: Statistics, syntax: Syntax) -> str:
+    return f"{quote_name(statistics.schema, syntax)}.{quote_name(statistics.name, syntax)}"
+
+
+def _elements(array: str, delimiter: str) -> list[str]:
+    found = re.findall(rf'(?s)"((?:[^"\\]|\\.)*)"|([^{re.escape(delimiter)}]+)', array[1:-1])
+    return [bare or re.sub(r"(?s)\\(.)", r"\1", quoted) for quoted, bare in found]

@@ -1,0 +1,1 @@
+"""Connections to the server: logging in, the protocol and the pool."""
