@@ -98,9 +98,11 @@ async def _try_tools(dispatcher: Dispatcher, database: str) -> int:
     for name, arguments in _trials(table, has_sessions=not engine.settings.sqlite_path):
         if tool := dispatcher.tools.get(name):
             began = perf_counter()
-            text, failed = await dispatcher.call_tool(tool, arguments | chosen, LOCAL_CALLER)
-            failures += failed
-            outcome = f"FAILED: {text}" if failed else f"ok, {(perf_counter() - began) * 1000:.0f} ms"
+            reply = await dispatcher.call_tool(tool, arguments | chosen, LOCAL_CALLER)
+            failures += reply.failed
+            outcome = (
+                f"FAILED: {reply.text}" if reply.failed else f"ok, {(perf_counter() - began) * 1000:.0f} ms"
+            )
             _show(f"{name} {arguments.get('check', '')}".strip(), outcome)
     if not table:
         _show("tools for one table", "not tried: there is no table that this account may read")

@@ -24,7 +24,7 @@ from kingbase_mcp.server.service import Service
 from kingbase_mcp.server.streams import STDERR, STDOUT, BackgroundWriter
 from kingbase_mcp.settings.database import LONGEST_TIMEOUT_MS, DatabaseSettings
 from kingbase_mcp.settings.server import Settings
-from kingbase_mcp.tools.base import Call
+from kingbase_mcp.tools.base import Call, Reply
 
 FORMATS: dict[str, type[Csv | JsonLines]] = {"csv": Csv, "jsonl": JsonLines}
 SUFFIXES = {"": "csv", ".csv": "csv", ".txt": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
@@ -74,12 +74,12 @@ def _database(settings: Settings, name: str | None) -> tuple[str, DatabaseSettin
 async def _report(dispatcher: Dispatcher, options: Namespace, form: type[Csv | JsonLines]) -> int:
     call = dispatcher.begin("export", LOCAL_CALLER)
     reply = await dispatcher.run(call, _export(call, options, form))
-    report = f"{reply.text}\n".encode(errors="backslashreplace")
+    report = "\n".join([reply.text, *reply.notes, ""]).encode(errors="backslashreplace")
     await asyncio.wrap_future(BackgroundWriter(STDERR).write(report))
     return int(reply.failed)
 
 
-async def _export(call: Call, options: Namespace, form: type[Csv | JsonLines]) -> str:
+async def _export(call: Call, options: Namespace, form: type[Csv | JsonLines]) -> Reply:
     call.statement = options.sql
     checked = await call.engine.check(options.sql, options.param)
     if checked.level:
@@ -100,7 +100,7 @@ async def _export(call: Call, options: Namespace, form: type[Csv | JsonLines]) -
     except OSError as error:
         raise Failure(f"Cannot write {shown}: {error.strerror}.") from None
     count = f"{output.rows:,} row{'' if output.rows == 1 else 's'}"
-    return "\n".join([f"Wrote {count} to {shown}.", *output.notes()])
+    return Reply(f"Wrote {count} to {shown}.", notes=tuple(output.notes()))
 
 
 class Output:

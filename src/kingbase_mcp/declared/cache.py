@@ -3,16 +3,18 @@
 import asyncio
 from dataclasses import dataclass
 from time import monotonic
-from typing import Any
+from typing import Any, TypeVar
 
-from kingbase_mcp.tools.base import Call, Run
+from kingbase_mcp.tools.base import Call, Work
 
 MOST_ENTRIES = 256
+
+T = TypeVar("T")
 
 
 @dataclass(slots=True)
 class Entry:
-    reply: asyncio.Future[str]
+    reply: asyncio.Future[Any]
     first_call: Call
     expires: float
     waiting: int = 0
@@ -25,10 +27,10 @@ class Entry:
 
 class Cache:
     def __init__(self) -> None:
-        self._entries: dict[tuple[Run, str], Entry] = {}
+        self._entries: dict[tuple[Work[Any], str], Entry] = {}
 
-    def keep(self, run: Run, seconds: float) -> Run:
-        async def cached(call: Call, arguments: Any) -> str:
+    def keep(self, run: Work[T], seconds: float) -> Work[T]:
+        async def cached(call: Call, arguments: Any) -> Any:
             key = run, repr(arguments)
             entry = self._entries.pop(key, None)
             if not entry or not entry.is_good():
@@ -46,7 +48,7 @@ class Cache:
             self._entries.clear()
 
 
-async def _share(entry: Entry, call: Call) -> str:
+async def _share(entry: Entry, call: Call) -> Any:
     """The query goes on for as long as anyone waits for it."""
     entry.waiting += 1
     try:

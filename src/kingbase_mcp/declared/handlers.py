@@ -25,7 +25,7 @@ from kingbase_mcp.declared.parameters import Json, Parameter, from_json_text
 from kingbase_mcp.declared.statements import guarded, read_whole
 from kingbase_mcp.engines.base import Checked
 from kingbase_mcp.errors import DatabaseError, Failure, Refusal
-from kingbase_mcp.tools.base import MAX_SQL_CHARACTERS, Call
+from kingbase_mcp.tools.base import MAX_SQL_CHARACTERS, Call, Reply
 
 
 class ToolError(Failure):
@@ -35,7 +35,7 @@ class ToolError(Failure):
 class Interruption(BaseException):
     """Ends a handler whose write was not made. `except Exception` must not let it go on as if it had been."""
 
-    def __init__(self, outcome: str | Failure) -> None:
+    def __init__(self, outcome: Reply | Failure) -> None:
         self.outcome = outcome
 
 
@@ -81,8 +81,8 @@ class Database:
             self._deadline.reschedule(deadline_of(self._call))
         if not self._call.wrote:
             raise Interruption(report)
-        self.committed = report
-        return report
+        self.committed = report.text
+        return report.text
 
     async def _check(self, sql: str, params: tuple[Any, ...]) -> Checked:
         self._statements[sql] = None
@@ -197,16 +197,16 @@ def _read_docstring(docstring: str) -> tuple[str, dict[str, str]]:
 logger = logging.getLogger(__name__)
 
 
-async def run_handler(function: Function, level: Mode, call: Call, values: Json, confirmed: bool) -> str:
+async def run_handler(function: Function, level: Mode, call: Call, values: Json, confirmed: bool) -> Reply:
     deadline = asyncio.timeout_at(deadline_of(call))
     database = Database(call, level, confirmed, deadline)
     if function.handle:
         values[function.handle] = database
     try:
         answer = await _answer(function, values, deadline)
-        return (database.committed or "Done.") if answer is None else _text(answer)
+        return Reply((database.committed or "Done.") if answer is None else _text(answer))
     except Interruption as interruption:
-        if isinstance(interruption.outcome, str):
+        if isinstance(interruption.outcome, Reply):
             return interruption.outcome
         raise interruption.outcome from None
     except Exception as error:

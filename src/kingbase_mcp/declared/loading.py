@@ -40,7 +40,7 @@ from kingbase_mcp.errors import Failure
 from kingbase_mcp.render.files import Csv
 from kingbase_mcp.render.table import as_json
 from kingbase_mcp.settings.sources import first_problem
-from kingbase_mcp.tools.base import SCHEME, Arguments, Call, Prompt, PromptArgument, Resource, Tool
+from kingbase_mcp.tools.base import SCHEME, Arguments, Call, Prompt, PromptArgument, Reply, Resource, Tool
 
 
 class Scope:
@@ -79,7 +79,7 @@ class Scope:
         return sql
 
 
-ToolBody = Callable[[Call, Json, bool], Awaitable[str]]
+ToolBody = Callable[[Call, Json, bool], Awaitable[Reply]]
 """Takes the parameters' values, and whether the caller confirms a preview."""
 
 
@@ -112,7 +112,7 @@ def declared_tool(name: str, table: ToolTable, scope: Scope) -> Tool:
     with under("parameters" if table.sql else "handler"):
         arguments = arguments_model([*parameters, CONFIRMED] if asks else parameters)
 
-    async def run(call: Call, given: Arguments) -> str:
+    async def run(call: Call, given: Arguments) -> Reply:
         values = values_of(given)
         return await work(call, values, asks and values.pop(CONFIRMED.name))
 
@@ -121,7 +121,7 @@ def declared_tool(name: str, table: ToolTable, scope: Scope) -> Tool:
     return Tool(name, title, description, arguments, cached, level, database, only_adds)
 
 
-async def _run_sql(sql: DeclaredSql, call: Call, values: Json, confirmed: bool) -> str:
+async def _run_sql(sql: DeclaredSql, call: Call, values: Json, confirmed: bool) -> Reply:
     checked = await guarded(call, sql.text, values.values(), sql.level)
     if checked.level:
         return await call.write(checked, confirmed)
@@ -174,7 +174,7 @@ def _variables(uri: str) -> list[str]:
 
 async def _contents(call: Call, checked: Checked, form: Form) -> str:
     if form == "table":
-        return call.table(await call.engine.query(checked, call.budget()))
+        return call.table(await call.engine.query(checked, call.budget())).text
     if form == "json":
         text, call.rows = as_json(await call.engine.query(checked, call.budget()), call.budget())
         return text

@@ -31,14 +31,13 @@ def build_server(dispatcher: Dispatcher) -> Server[Any]:
             offered = ", ".join(definition["name"] for definition in dispatcher.definitions(caller))
             raise MCPError(types.INVALID_PARAMS, f"Unknown tool {params.name[:100]!r}. There are: {offered}.")
         person = Elicitation(ctx, params) if tool.level else None
-        notes: list[str] = []
         with progress_reported(ctx) if ctx.meta and "progress_token" in ctx.meta else nullcontext():
             try:
-                text, failed = await dispatcher.call_tool(tool, params.arguments or {}, caller, person, notes)
+                reply = await dispatcher.call_tool(tool, params.arguments or {}, caller, person)
             except DecisionNeeded as needed:
                 return input_required(needed)
-        content = [{"type": "text", "text": part} for part in (text, *notes)]
-        return {"content": content, "isError": failed, "resultType": "complete"}
+        content = [{"type": "text", "text": part} for part in (reply.text, *reply.notes)]
+        return {"content": content, "isError": reply.failed, "resultType": "complete"}
 
     def input_schema(name: str) -> dict[str, Any] | None:
         return dispatcher.input_schema(dispatcher.tools[name]) if name in dispatcher.tools else None

@@ -65,7 +65,7 @@ async def _query(call: Call, arguments: Mapping[str, str]) -> str:
 
 async def _overview(call: Call, arguments: Mapping[str, str]) -> str:
     tables = await call.engine.catalog.tables(arguments.get("schema"), "all", 0, call.budget())
-    listing = call.table(tables.without_empty_columns(), offset=0)
+    listing = call.table(tables.without_empty_columns(), offset=0).text
     return (
         "Give an overview of this schema: what it is for, its main tables and how they relate. "
         f"Read the ones that matter with kb_describe_table.\n\n{listing}"

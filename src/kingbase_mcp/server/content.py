@@ -9,7 +9,7 @@ from mcp import MCPError, UriTemplate
 from kingbase_mcp.errors import Failure
 from kingbase_mcp.server.context import Context, caller_of
 from kingbase_mcp.server.dispatch import Dispatcher
-from kingbase_mcp.tools.base import MAX_NAME_CHARACTERS, SCHEME, Call, Render, Resource
+from kingbase_mcp.tools.base import MAX_NAME_CHARACTERS, SCHEME, Call, Render, Reply, Resource
 
 MOST_COMPLETIONS = 100
 Reference = types.PromptReference | types.ResourceTemplateReference
@@ -36,7 +36,7 @@ class ContentHandlers:
     ) -> types.ReadResourceResult:
         resource, variables = self._match(params.uri)
         call = self._dispatcher.begin(resource.uri, caller_of(ctx.request), resource.database)
-        text = await self._write(call, resource.render, variables)
+        text = await self._render(call, resource.render, variables)
         contents = types.TextResourceContents(uri=params.uri, mime_type=resource.mime_type, text=text)
         return types.ReadResourceResult(contents=[contents])
 
@@ -59,7 +59,7 @@ class ContentHandlers:
             raise MCPError(types.INVALID_PARAMS, f"{prompt.name} needs {' and '.join(missing)}.")
         database = self._chosen_database(given) if prompt.reads_catalog else None
         call = self._dispatcher.begin(prompt.name, caller_of(ctx.request), database)
-        text = await self._write(call, prompt.render, given)
+        text = await self._render(call, prompt.render, given)
         message = types.PromptMessage(role="user", content=types.TextContent(text=text))
         return types.GetPromptResult(description=prompt.description, messages=[message])
 
@@ -109,8 +109,11 @@ class ContentHandlers:
                 return resource, {name: str(value) for name, value in variables.items()}
         raise MCPError(types.INVALID_PARAMS, "Resource not found", {"uri": uri[:MAX_NAME_CHARACTERS]})
 
-    async def _write(self, call: Call, write: Render, values: Mapping[str, str]) -> str:
-        reply = await self._dispatcher.run(call, write(call, values))
+    async def _render(self, call: Call, render: Render, values: Mapping[str, str]) -> str:
+        async def work() -> Reply:
+            return Reply(await render(call, values))
+
+        reply = await self._dispatcher.run(call, work())
         if reply.failed:
             raise MCPError(types.INVALID_PARAMS, reply.text)
         return reply.text

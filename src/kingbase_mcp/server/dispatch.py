@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Collection, Iterator, Mapping
 from contextlib import suppress
 from functools import cache
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -17,16 +17,11 @@ from kingbase_mcp.render.errors import explain_failure
 from kingbase_mcp.render.table import notice_lines, within
 from kingbase_mcp.server.audit import Audit
 from kingbase_mcp.server.service import Observer, Service
-from kingbase_mcp.tools.base import MAX_SQL_CHARACTERS, Arguments, Call, DecisionNeeded, Person, Tool
+from kingbase_mcp.tools.base import MAX_SQL_CHARACTERS, Arguments, Call, DecisionNeeded, Person, Reply, Tool
 from kingbase_mcp.writes.flow import WriteFlow
 
 logger = logging.getLogger(__name__)
 LONGEST_NOTE = 300
-
-
-class Reply(NamedTuple):
-    text: str
-    failed: bool = False
 
 
 class Dispatcher:
@@ -57,37 +52,25 @@ class Dispatcher:
         return Call(name, caller, database, self.service.engines[database])
 
     async def call_tool(
-        self,
-        tool: Tool,
-        arguments: Mapping[str, Any],
-        caller: Caller,
-        person: Person | None = None,
-        notes: list[str] | None = None,
+        self, tool: Tool, arguments: Mapping[str, Any], caller: Caller, person: Person | None = None
     ) -> Reply:
-        """`notes` gets what is to be said of the call itself, apart from the text, which may be JSON."""
         call = self.begin(tool.name, caller, tool.database)
         if tool.level:
             call.writes, call.person = self._writes, person
-        ignored: list[str] = []
-        reply = await self.run(call, self._run_tool(tool, arguments, call, ignored))
+        reply = await self.run(call, self._run_tool(tool, arguments, call))
         room = min(call.engine.settings.character_limit - len(reply.text) - 1, LONGEST_NOTE)
-        if ignored and not tool.level and notes is not None and room > 0:
-            notes.append(f"Ignored unknown arguments: {', '.join(ignored)}"[:room])
+        if call.ignored_arguments and not tool.level and room > 0:
+            note = f"Ignored unknown arguments: {', '.join(call.ignored_arguments)}"
+            return reply._replace(notes=(*reply.notes, note[:room]))
         return reply
 
-    async def run(self, call: Call, work: Awaitable[str]) -> Reply:
+    async def run(self, call: Call, work: Awaitable[Reply]) -> Reply:
         outcome = "cancelled"
         try:
-            text, outcome = await work, "ok"
+            reply, outcome = await work, "ok"
         except Failure as failure:
             outcome = "refused" if isinstance(failure, Refusal) else "error"
-            if isinstance(failure, DatabaseError) and not failure.advice:
-                with suppress(Failure):
-                    failure.advice = await suggest_names(call.engine.catalog, failure)
-            if isinstance(failure, ModeNeeded) and failure.level > call.mode:
-                failure.add_note(f"That takes {' and '.join(self._ways_to(failure.level, call))}.")
-            notices = notice_lines(getattr(failure, "notices", ()), call.engine.settings.character_limit)
-            text = "\n".join([explain_failure(failure), *getattr(failure, "__notes__", ()), *notices])
+            reply = Reply(await self._explain(failure, call), failed=True)
         except DecisionNeeded:
             outcome = "preview"
             raise
@@ -95,14 +78,14 @@ class Dispatcher:
             logger.exception("%s failed", call.tool)
             outcome = "error"
             text = f"Internal error ({type(error).__name__}); the server's log has the details."
+            reply = Reply(text, failed=True)
         finally:
             for observe in self.observers:
                 observe(call, call.outcome or outcome, perf_counter() - call.began)
-        return Reply(within(text, call.engine.settings.character_limit), outcome != "ok")
+        limit = call.engine.settings.character_limit
+        return reply if len(reply.text) <= limit else reply._replace(text=within(reply.text, limit))
 
-    async def _run_tool(
-        self, tool: Tool, arguments: Mapping[str, Any], call: Call, ignored: list[str]
-    ) -> str:
+    async def _run_tool(self, tool: Tool, arguments: Mapping[str, Any], call: Call) -> Reply:
         known = self.input_schema(tool)["properties"]
         if "sql" in known and isinstance(sql := arguments.get("sql"), str):
             call.statement = sql[:MAX_SQL_CHARACTERS]
@@ -118,8 +101,17 @@ class Dispatcher:
             raise Failure(f"Bad arguments. database: no such argument (this tool reads {call.database}).")
         if self._chooses_database(tool):
             own.pop("database", None)
-        ignored += unknown
+        call.ignored_arguments = unknown
         return await tool.run(call, validate(tool.arguments, own))
+
+    async def _explain(self, failure: Failure, call: Call) -> str:
+        if isinstance(failure, DatabaseError) and not failure.advice:
+            with suppress(Failure):
+                failure.advice = await suggest_names(call.engine.catalog, failure)
+        if isinstance(failure, ModeNeeded) and failure.level > call.mode:
+            failure.add_note(f"That takes {' and '.join(self._ways_to(failure.level, call))}.")
+        notices = notice_lines(getattr(failure, "notices", ()), call.engine.settings.character_limit)
+        return "\n".join([explain_failure(failure), *getattr(failure, "__notes__", ()), *notices])
 
     def _ways_to(self, level: Mode, call: Call) -> Iterator[str]:
         """Each ceiling that keeps the call below `level`, as the operator would raise it."""

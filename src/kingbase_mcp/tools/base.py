@@ -1,12 +1,12 @@
 """What tools, resources and prompts are made of, and what they are given."""
 
 import inspect
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
 from time import perf_counter
-from typing import Annotated, Any, NamedTuple, Protocol, get_type_hints
+from typing import Annotated, Any, NamedTuple, Protocol, TypeVar, get_type_hints
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
@@ -20,6 +20,15 @@ from kingbase_mcp.render.table import as_table
 MAX_SQL_CHARACTERS = 2_000_000
 MAX_PARAMS = 32_766
 MAX_NAME_CHARACTERS = 10_000
+
+
+class Reply(NamedTuple):
+    text: str
+    result: Result | None = None
+    """The rows that the text shows, where it shows some."""
+    notes: tuple[str, ...] = ()
+    """Sent apart from the text, which may be JSON."""
+    failed: bool = False
 
 
 class Decision(NamedTuple):
@@ -43,11 +52,11 @@ class Person(Protocol):
         """The one that came with this call, if the client repeats a call in order to answer."""
 
     async def ask(self, question: str, ticket: str) -> bool:
-        """It may raise AnswerNeeded instead; the client then repeats the call with the answer."""
+        """It may raise DecisionNeeded instead; the client then repeats the call with the answer."""
 
 
 class Writes(Protocol):
-    async def run(self, call: "Call", checked: Checked, confirmed: bool) -> str: ...
+    async def run(self, call: "Call", checked: Checked, confirmed: bool) -> Reply: ...
 
 
 @dataclass(slots=True)
@@ -64,6 +73,7 @@ class Call:
     person: Person | None = None
     party: str = ""
     """Whose share of the server it counts towards, where several people use one."""
+    ignored_arguments: Sequence[str] = ()
     statement: str | None = None
     rows: int | None = None
     confirmation: str | None = None
@@ -81,22 +91,25 @@ class Call:
         settings = self.engine.settings
         return Budget(min(rows or settings.max_rows, settings.max_rows), settings.character_limit, cell)
 
-    async def write(self, checked: Checked, confirmed: bool) -> str:
+    async def write(self, checked: Checked, confirmed: bool) -> Reply:
         """Returns the preview if that has yet to be confirmed, and otherwise what was committed."""
         if not self.writes:
             raise Refusal("Only a tool that is declared as writing can write.")
         return await self.writes.run(self, checked, confirmed)
 
-    def table(self, result: Result, budget: Budget | None = None, offset: int | None = None) -> str:
+    def table(self, result: Result, budget: Budget | None = None, offset: int | None = None) -> Reply:
         text, self.rows = as_table(result, budget or self.budget(), offset)
-        return text
+        return Reply(text, result)
 
 
 class Arguments(BaseModel):
     model_config = ConfigDict(extra="forbid", defer_build=True)
 
 
-Run = Callable[[Call, Any], Awaitable[str]]
+T = TypeVar("T")
+Work = Callable[[Call, Any], Awaitable[T]]
+"""The body of a tool, a resource or a prompt."""
+Run = Work[Reply]
 
 
 @dataclass(frozen=True)
@@ -116,12 +129,10 @@ class Tool:
     """Offered in its place where every database is SQLite, to which less applies."""
 
 
-def tool(
-    name: str, title: str, level: Mode = Mode.READONLY
-) -> Callable[[Callable[..., Awaitable[str]]], Tool]:
+def tool(name: str, title: str, level: Mode = Mode.READONLY) -> Callable[[Run], Tool]:
     """Declares `async def run(call, args)` as a tool. Its docstring is what a model reads."""
 
-    def declare(run: Callable[..., Awaitable[str]]) -> Tool:
+    def declare(run: Run) -> Tool:
         description = " ".join((inspect.getdoc(run) or "").split())
         return Tool(name, title, description, get_type_hints(run)["args"], run, level)
 

@@ -13,7 +13,7 @@ from kingbase_mcp.engines.lookup import (
 )
 from kingbase_mcp.errors import Failure, Refusal, Unavailable
 from kingbase_mcp.render.description import describe_routine, describe_table
-from kingbase_mcp.tools.base import Call, NameText, TableArguments, tool
+from kingbase_mcp.tools.base import Call, NameText, Reply, TableArguments, tool
 
 MOST_NAMES = 100
 
@@ -23,10 +23,10 @@ class DescribeArguments(TableArguments):
 
 
 @tool("kb_describe_table", "Describe tables")
-async def describe(call: Call, args: DescribeArguments) -> str:
+async def describe(call: Call, args: DescribeArguments) -> Reply:
     """Columns, keys, indexes and references of tables or views, or a routine's source. Use before
     writing SQL."""
-    return await describe_names(call.engine, args.table, args.schema_)
+    return Reply(await describe_names(call.engine, args.table, args.schema_))
 
 
 async def describe_names(engine: Engine, typed: str, schema: str | None) -> str:

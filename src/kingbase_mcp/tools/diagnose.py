@@ -5,7 +5,7 @@ from pydantic import Field
 
 from kingbase_mcp.errors import Failure
 from kingbase_mcp.settings.fields import AnyCase
-from kingbase_mcp.tools.base import Arguments, Call, SqlText, tool
+from kingbase_mcp.tools.base import Arguments, Call, Reply, SqlText, tool
 
 
 class DiagnoseArguments(Arguments):
@@ -21,7 +21,7 @@ class SqliteArguments(Arguments):
 
 
 @tool("kb_diagnose", "Diagnose")
-async def _diagnose(call: Call, args: DiagnoseArguments) -> str:
+async def _diagnose(call: Call, args: DiagnoseArguments) -> Reply:
     """Find faults, slow queries, blocking and missing indexes, with fixes (not run)."""
     # Imported here to keep the start of the server quick.
     from kingbase_mcp.render.diagnosis import describe_report
@@ -41,7 +41,7 @@ async def _diagnose(call: Call, args: DiagnoseArguments) -> str:
             report = await diagnostics.slow_queries()
             all_clear = "" if report.statements.rows else "No recorded statements"
     call.rows = len(report.findings) + len(report.statements.rows)
-    return describe_report(report, all_clear, call.budget())
+    return Reply(describe_report(report, all_clear, call.budget()))
 
 
 diagnose = replace(

@@ -4,7 +4,7 @@ from pydantic import Field
 
 from kingbase_mcp.access import Mode
 from kingbase_mcp.errors import Refusal
-from kingbase_mcp.tools.base import Arguments, Call, Params, Schema, SqlText, tool
+from kingbase_mcp.tools.base import Arguments, Call, Params, Reply, Schema, SqlText, tool
 
 Statements = Annotated[SqlText, Field(description="One or more statements")]
 Confirmed = Annotated[bool, Field(description="True once the user has approved the preview")]
@@ -18,7 +18,7 @@ class ExecuteArguments(Arguments):
 
 
 @tool("kb_execute", "Change rows", Mode.READWRITE)
-async def execute(call: Call, args: ExecuteArguments) -> str:
+async def execute(call: Call, args: ExecuteArguments) -> Reply:
     """INSERT, UPDATE or DELETE, in one transaction. The first call only previews the effect."""
     checked = await call.engine.check(args.sql, args.params, args.schema_)
     checked.require(call.mode)

@@ -6,7 +6,7 @@ from kingbase_mcp.engines.base import PlanFormat
 from kingbase_mcp.errors import Refusal
 from kingbase_mcp.model.result import Budget
 from kingbase_mcp.settings.fields import AnyCase
-from kingbase_mcp.tools.base import Arguments, Call, Params, Schema, Sql, tool
+from kingbase_mcp.tools.base import Arguments, Call, Params, Reply, Schema, Sql, tool
 
 WHOLE_PLAN = Budget(rows=200_000, characters=20_000_000)
 """The notes are of all the plan, even where only its start is shown."""
@@ -21,7 +21,7 @@ class ExplainArguments(Arguments):
 
 
 @tool("kb_explain", "Explain a statement")
-async def explain(call: Call, args: ExplainArguments) -> str:
+async def explain(call: Call, args: ExplainArguments) -> Reply:
     """Show a statement's plan, to see why it is slow. Generic if params are left out."""
     # Imported here to keep the start of the server quick.
     from kingbase_mcp.render.plan import describe_plan
@@ -38,4 +38,4 @@ async def explain(call: Call, args: ExplainArguments) -> str:
         raise Refusal("analyze runs the statement, so it needs values. Give params, or leave analyze out.")
     result = await call.engine.explain(checked, args.analyze, args.format, WHOLE_PLAN)
     plan = "\n".join(row[0] or "" for row in result.rows)
-    return describe_plan(plan, args.format, generic, call.budget().characters)
+    return Reply(describe_plan(plan, args.format, generic, call.budget().characters))

@@ -1,10 +1,10 @@
 from kingbase_mcp.engines.lookup import find_table
 from kingbase_mcp.model.result import Result, Row
-from kingbase_mcp.tools.base import Call, TableArguments, tool
+from kingbase_mcp.tools.base import Call, Reply, TableArguments, tool
 
 
 @tool("kb_list_indexes", "List indexes")
-async def list_indexes(call: Call, args: TableArguments) -> str:
+async def list_indexes(call: Call, args: TableArguments) -> Reply:
     """Only a table's indexes, each with its definition."""
     table = await find_table(call.engine.catalog, args.table, args.schema_)
     rows: list[Row] = [

@@ -1,7 +1,7 @@
-from kingbase_mcp.tools.base import Arguments, Call, tool
+from kingbase_mcp.tools.base import Arguments, Call, Reply, tool
 
 
 @tool("kb_list_schemas", "List schemas")
-async def list_schemas(call: Call, args: Arguments) -> str:
+async def list_schemas(call: Call, args: Arguments) -> Reply:
     """List schemas with their table counts. Use to get your bearings."""
     return call.table((await call.engine.catalog.schemas()).without_empty_columns())

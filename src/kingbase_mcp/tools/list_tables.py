@@ -4,7 +4,7 @@ from pydantic import Field
 
 from kingbase_mcp.engines.base import TableType
 from kingbase_mcp.settings.fields import AnyCase
-from kingbase_mcp.tools.base import Arguments, Call, Offset, Schema, tool
+from kingbase_mcp.tools.base import Arguments, Call, Offset, Reply, Schema, tool
 
 
 class ListTablesArguments(Arguments):
@@ -14,8 +14,10 @@ class ListTablesArguments(Arguments):
 
 
 @tool("kb_list_tables", "List tables")
-async def list_tables(call: Call, args: ListTablesArguments) -> str:
+async def list_tables(call: Call, args: ListTablesArguments) -> Reply:
     """List a schema's tables and views, with row estimates and comments. To find one, prefer kb_search."""
     result = await call.engine.catalog.tables(args.schema_, args.type, args.offset, call.budget())
-    text = call.table(result.without_empty_columns(), offset=args.offset)
-    return text if result.rows or args.schema_ else f"{text} kb_list_schemas shows the other schemas."
+    reply = call.table(result.without_empty_columns(), offset=args.offset)
+    if result.rows or args.schema_:
+        return reply
+    return reply._replace(text=f"{reply.text} kb_list_schemas shows the other schemas.")

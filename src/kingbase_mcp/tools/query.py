@@ -4,7 +4,7 @@ from pydantic import Field
 
 from kingbase_mcp.render.table import as_json
 from kingbase_mcp.settings.fields import AnyCase
-from kingbase_mcp.tools.base import Arguments, Call, Params, Schema, Sql, tool
+from kingbase_mcp.tools.base import Arguments, Call, Params, Reply, Schema, Sql, tool
 
 
 class QueryArguments(Arguments):
@@ -16,11 +16,11 @@ class QueryArguments(Arguments):
 
 
 @tool("kb_query", "Run a query")
-async def query(call: Call, args: QueryArguments) -> str:
+async def query(call: Call, args: QueryArguments) -> Reply:
     """Run read-only SQL. Values are exact; long results are cut."""
     budget = call.budget(args.limit)
     result = await call.engine.query(await call.engine.check(args.sql, args.params, args.schema_), budget)
     if args.format == "table":
         return call.table(result, budget)
     text, call.rows = as_json(result, budget)
-    return text
+    return Reply(text, result)

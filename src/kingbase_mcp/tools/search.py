@@ -2,7 +2,7 @@ from pydantic import Field
 
 from kingbase_mcp.errors import Failure
 from kingbase_mcp.render.table import within
-from kingbase_mcp.tools.base import Arguments, Call, Schema, tool
+from kingbase_mcp.tools.base import Arguments, Call, Reply, Schema, tool
 
 MAX_QUERY_CHARACTERS = 10_000
 MAX_HITS = 100
@@ -15,7 +15,7 @@ class SearchArguments(Arguments):
 
 
 @tool("kb_search", "Search the schema")
-async def search(call: Call, args: SearchArguments) -> str:
+async def search(call: Call, args: SearchArguments) -> Reply:
     """Find the tables, views and functions for a question, with their joins. Use first."""
     # Imported here to keep the start of the server quick.
     from kingbase_mcp.render.search import describe_search
@@ -30,4 +30,4 @@ async def search(call: Call, args: SearchArguments) -> str:
     text = describe_search(findings, call.engine.syntax)
     if args.limit > call.rows == budget.rows:
         text += f"\n(truncated at {budget.rows} hits: use more exact words, or a schema)"
-    return within(text, budget.characters, "lower the limit")
+    return Reply(within(text, budget.characters, "lower the limit"))

@@ -6,7 +6,7 @@ from kingbase_mcp.engines.pacing import in_thread_if_large
 from kingbase_mcp.model.schema import Table
 from kingbase_mcp.sql.quoting import quote_name, require_fragment, show_name
 from kingbase_mcp.sql.syntax import Syntax
-from kingbase_mcp.tools.base import Call, Offset, SqlText, TableArguments, tool
+from kingbase_mcp.tools.base import Call, Offset, Reply, SqlText, TableArguments, tool
 
 LONGEST_CELL = 200
 MOST_TIE_BREAKERS = 32
@@ -20,7 +20,7 @@ class TableDataArguments(TableArguments):
 
 
 @tool("kb_table_data", "Browse a table")
-async def table_data(call: Call, args: TableDataArguments) -> str:
+async def table_data(call: Call, args: TableDataArguments) -> Reply:
     """Look at a table's rows, a page at a time, with long cells shortened."""
     engine = call.engine
     table = await find_table(engine.catalog, args.table, args.schema_)
@@ -33,7 +33,8 @@ async def table_data(call: Call, args: TableDataArguments) -> str:
     # One row more than is shown tells whether there is a next page.
     call.statement = f"{select}LIMIT {budget.rows + 1} OFFSET {args.offset}"
     checked = await engine.check(call.statement, schema=args.schema_)
-    return head + call.table(await engine.browse(checked, budget), budget, args.offset)
+    reply = call.table(await engine.browse(checked, budget), budget, args.offset)
+    return reply._replace(text=head + reply.text)
 
 
 def _select(table: Table, args: TableDataArguments, syntax: Syntax) -> str:

@@ -1,10 +1,10 @@
 from kingbase_mcp.engines.lookup import UnknownName, identify, read_name
 from kingbase_mcp.render.description import qualified
-from kingbase_mcp.tools.base import Call, TableArguments, tool
+from kingbase_mcp.tools.base import Call, Reply, TableArguments, tool
 
 
 @tool("kb_table_stats", "Table statistics")
-async def table_stats(call: Call, args: TableArguments) -> str:
+async def table_stats(call: Call, args: TableArguments) -> Reply:
     """A table's size and vacuum state, and each column's common values, range and nulls. Use to learn
     how values are spelled."""
     catalog = call.engine.catalog
@@ -16,7 +16,7 @@ async def table_stats(call: Call, args: TableArguments) -> str:
     name = qualified(found.schema, found.name, call.engine.syntax)
     head = "\n".join(filter(None, [name, facts, found.basis]))
     if not found.columns.rows:
-        return head
+        return Reply(head)
     budget = call.budget()
     rest = budget._replace(characters=budget.characters - len(head) - 1)
-    return f"{head}\n{call.table(found.columns, rest)}"
+    return Reply(f"{head}\n{call.table(found.columns, rest).text}", found.columns)

@@ -12,7 +12,7 @@ from kingbase_mcp.engines.writing import failing_statement_named
 from kingbase_mcp.errors import DatabaseError, Failure, Refusal, Unavailable
 from kingbase_mcp.model.changes import Basis, Effects, count_of
 from kingbase_mcp.render.preview import outcome_text, preview_text, question_text
-from kingbase_mcp.tools.base import Call, Person
+from kingbase_mcp.tools.base import Call, Person, Reply
 from kingbase_mcp.writes.approvals import APPROVAL_SECONDS, Approvals, PreviewedChanges
 
 UNCHANGED = "Nothing was changed."
@@ -34,7 +34,7 @@ class WriteFlow:
         """`announce` puts a call in the audit log as about to write, or raises a Refusal."""
         self._announce, self._approvals = announce, Approvals()
 
-    async def run(self, call: Call, checked: Checked, confirmed: bool) -> str:
+    async def run(self, call: Call, checked: Checked, confirmed: bool) -> Reply:
         settings, approvals = call.engine.settings, self._approvals
         call.statement = call.statement or "; ".join(statement.text for statement in checked.statements)
         checked.require(call.mode)
@@ -57,7 +57,7 @@ class WriteFlow:
         return await _execute(call, checked, _ceiling(promise, settings.max_affected_rows, by_person))
 
 
-async def _offer(call: Call, checked: Checked, confirmed: bool, approvals: Approvals) -> str:
+async def _offer(call: Call, checked: Checked, confirmed: bool, approvals: Approvals) -> Reply:
     """The preview, for a client that confirms by calling again."""
     effects, settings = await _preview(call, checked), call.engine.settings
     excess = _excess(effects, settings.max_affected_rows)
@@ -71,7 +71,7 @@ async def _offer(call: Call, checked: Checked, confirmed: bool, approvals: Appro
         warning = excess and f"{excess}. If the real run is too, it is rolled back."
         closing = " ".join(filter(None, [NOT_RUN if confirmed else "", warning, CONFIRM]))
     call.outcome = "preview"
-    return preview_text(effects, closing, settings.character_limit)
+    return Reply(preview_text(effects, closing, settings.character_limit))
 
 
 async def _ask(call: Call, checked: Checked, person: Person, approvals: Approvals) -> PreviewedChanges:
@@ -108,7 +108,7 @@ async def _preview(call: Call, checked: Checked) -> Effects:
     return effects
 
 
-async def _execute(call: Call, checked: Checked, ceiling: Ceiling) -> str:
+async def _execute(call: Call, checked: Checked, ceiling: Ceiling) -> Reply:
     is_atomic = True
 
     def before_commit(rows: int | None) -> None:
@@ -134,7 +134,7 @@ async def _execute(call: Call, checked: Checked, ceiling: Ceiling) -> str:
         raise
     # The audit log tells what became of the write, whatever a declared handler does next.
     call.outcome = "ok"
-    return outcome_text(effects, call.budget())
+    return Reply(outcome_text(effects, call.budget()))
 
 
 def _promise(effects: Effects) -> PreviewedChanges:

@@ -7,24 +7,26 @@ flood of them delays nobody else.
 import asyncio
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from kingbase_mcp.errors import Overloaded
 from kingbase_mcp.server.service import Service
-from kingbase_mcp.tools.base import Call, Decision, Person, Run
+from kingbase_mcp.tools.base import Call, Decision, Person, Work
 
 WAIT_SECONDS = 10
 
 current_party: ContextVar[str] = ContextVar("current_party")
+
+T = TypeVar("T")
 
 
 def share_pools(service: Service) -> Service:
     """The same service, in which everything that may use a database keeps to its caller's share."""
     shares: WeakValueDictionary[tuple[str, str, bool], asyncio.Semaphore] = WeakValueDictionary()
 
-    def within_share(run: Run) -> Run:
-        async def wait_and_run(call: Call, arguments: Any) -> str:
+    def within_share(run: Work[T]) -> Work[T]:
+        async def wait_and_run(call: Call, arguments: Any) -> T:
             # A diagnosis has a share of its own, since it is how a caller learns why their calls are stuck.
             is_diagnosis = call.tool == "kb_diagnose"
             size = 1 if is_diagnosis else max(1, call.engine.settings.db_pool_size - 1)
