@@ -128,6 +128,22 @@ def test_there_is_no_trial_that_could_outlast_its_rollback(pg, sql):
     assert "trial run, rolled back" in preview(pg, "UPDATE customers SET tier = 'x'")
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        """IF NEW.tier NOT LIKE '%"' THEN INSERT INTO outbox VALUES (NEW.tier || '"'); END IF""",
+        """/* 5" */ INSERT INTO outbox VALUES ('a'); /* 6" */ NULL""",
+        """EXECUTE 'INSERT /* " */ INTO outbox VALUES (''"'')' """,
+        r"""INSERT INTO U&"outbo\0078" VALUES ('a')""",
+    ],
+)
+def test_no_spelling_hides_a_table_that_a_trigger_writes(pg, body):
+    pg.run("CREATE SEQUENCE outside; CREATE TABLE outbox (body text, n int DEFAULT setval('outside', 9))")
+    pg.run(trigger("UPDATE", "customers", body))
+    assert "outside the transaction" in preview(pg, "UPDATE customers SET tier = 'x'")
+    assert pg.value("SELECT last_value FROM outside") == "1"
+
+
 def test_a_trigger_that_uses_dblink_fires_only_in_the_real_run(pg):
     database = pg.database
     if not database.has_extension("dblink"):

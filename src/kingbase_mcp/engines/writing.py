@@ -8,11 +8,11 @@ from math import inf
 
 from kingbase_mcp.access import Mode
 from kingbase_mcp.engines.base import Checked
-from kingbase_mcp.engines.clauses import Clause, code_of, deleted_from, words_in
 from kingbase_mcp.errors import DatabaseError, Refusal
 from kingbase_mcp.model.changes import Effects, tagged_rows
 from kingbase_mcp.model.result import Budget
 from kingbase_mcp.sql.commands import ADMINISTRATION
+from kingbase_mcp.sql.references import References
 from kingbase_mcp.sql.statements import Statement
 
 ALONE = "cannot run in a transaction"
@@ -26,10 +26,10 @@ def attribute(checked: Checked, effects: Effects) -> Effects:
     asked: dict[str, float] = defaultdict(int)
     named: set[str] = set()
     for statement, result in zip_longest(checked.statements, effects.results):
-        code = code_of(statement)
-        named |= words_in(code.lower())
+        references = References.in_statement(statement)
+        named |= {name.lower() for name in references.names}
         is_lone = statement.verb == "DELETE" and sum(each.key == "DELETE" for each in statement.tokens) == 1
-        for table in deleted_from(code):
+        for table in references.deleted_from:
             asked[table] += tagged_rows(result) if result and is_lone else inf
     for change in effects.changes:
         own = asked[change.name.lower()] + asked[change.part_of.lower()]
@@ -49,14 +49,14 @@ def is_definition(statement: Statement) -> bool:
     if statement.level is not Mode.ADMIN or statement.verb in ("DO", "CALL"):
         return False
     if fills_table(statement):
-        return not Clause(statement.tokens).has("( DELETE FROM", "( UPDATE", "( INSERT INTO", "( MERGE INTO")
+        return not statement.span().has("( DELETE FROM", "( UPDATE", "( INSERT INTO", "( MERGE INTO")
     return statement.verb in ADMINISTRATION or statement.verb == "PRAGMA"
 
 
 def fills_table(statement: Statement) -> bool:
     """CREATE TABLE AS, whose query may do whatever a query can."""
     keys = [token.key for token in statement.tokens[:4]]
-    return statement.verb == "CREATE" and "TABLE" in keys and Clause(statement.tokens).has("AS")
+    return statement.verb == "CREATE" and "TABLE" in keys and statement.span().has("AS")
 
 
 def require_single_statement(checked: Checked, runs_alone: Callable[[Statement], bool]) -> None:

@@ -10,6 +10,7 @@ from kingbase_mcp.errors import Refusal
 from kingbase_mcp.sql.commands import ADMINISTRATION, READS, WRITES, Need, highest_write, refuse_forbidden
 from kingbase_mcp.sql.lexer import PLACEHOLDER, SPACE, Token, name_of, place, tokenize
 from kingbase_mcp.sql.syntax import Syntax, words
+from kingbase_mcp.sql.tree import Span, Tree
 
 MOST_STATEMENTS = 10_000
 
@@ -36,6 +37,11 @@ class Statement:
     tokens: Sequence[Token]
     placeholders: int
     """How many values it takes."""
+    syntax: Syntax
+
+    def span(self) -> Span:
+        """All of it, to be walked from the start."""
+        return Tree(self.tokens, self.syntax).span()
 
     @property
     def plans_only(self) -> bool:
@@ -57,7 +63,8 @@ def parse(sql: str, syntax: Syntax) -> tuple[Statement, ...]:
         left = tokens[first - 1].end if first else int(sql.startswith("\ufeff"))
         text = sql[left : tokens[end].start if end < len(tokens) else None].lstrip(SPACE)
         start = sql.index(text[0], left)
-        statements.append(Statement(text.rstrip(SPACE), start, verb, *need, own, _placeholders(own, syntax)))
+        placeholders = _placeholders(own, syntax)
+        statements.append(Statement(text.rstrip(SPACE), start, verb, *need, own, placeholders, syntax))
     if not statements:
         raise Refusal("The SQL is empty. Send a statement.")
     return tuple(statements)

@@ -5,10 +5,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import pairwise
 
-from kingbase_mcp.engines.clauses import Clause
 from kingbase_mcp.engines.sqlite import relations
 from kingbase_mcp.engines.sqlite.errors import unless_unreadable
-from kingbase_mcp.engines.sqlite.phrases import Part
 from kingbase_mcp.engines.sqlite.relations import COUNTED_ROWS, Estimator, Relation
 from kingbase_mcp.engines.writing import ALONE
 from kingbase_mcp.errors import Refusal
@@ -28,8 +26,8 @@ def runs_alone(statement: Statement) -> bool:
 
 
 def dropped_table(statement: Statement) -> str:
-    clause = Clause(statement.tokens)
-    return _name(clause) if clause.take("DROP TABLE IF EXISTS", "DROP TABLE") else ""
+    clause = statement.span()
+    return clause.take_name().name if clause.take("DROP TABLE IF EXISTS", "DROP TABLE") else ""
 
 
 def rebuilds_table(statements: Sequence[Statement]) -> bool:
@@ -55,38 +53,33 @@ def steps_aside(statement: Statement, statements: Sequence[Statement]) -> bool:
 
 def _succession(statement: Statement) -> tuple[str, str]:
     """The table name that it frees and the one that it takes, in lower case."""
-    clause = Clause(statement.tokens)
+    clause = statement.span()
     if clause.take("CREATE TABLE IF NOT EXISTS", "CREATE TABLE"):
-        return "", _name(clause).lower()
-    if clause.take("ALTER TABLE") and (old := _name(clause)) and clause.take("RENAME TO"):
-        return old.lower(), _name(clause).lower()
+        return "", clause.take_name().name.lower()
+    if clause.take("ALTER TABLE") and (old := clause.take_name().name) and clause.take("RENAME TO"):
+        return old.lower(), clause.take_name().name.lower()
     return dropped_table(statement).lower(), ""
 
 
 def describe(connection: sqlite3.Connection, statement: Statement) -> Iterator[str]:
-    clause = Clause(statement.tokens)
+    clause = statement.span()
     if kind := clause.take("DROP TABLE", "DROP VIEW", "DROP INDEX", "DROP TRIGGER"):
         clause.take("IF EXISTS")
-        name = _name(clause)
+        name = clause.take_name().name
         yield f"{kind} {name}: removes it{_size(connection, name, ' and its {}')}."
         yield from _dependents(connection, name)
     elif clause.take("ALTER TABLE"):
-        name = _name(clause)
+        name = clause.take_name().name
         yield f"ALTER TABLE {name}{_size(connection, name)}: {BLOCKS}."
         if clause.take("DROP COLUMN", "DROP"):
-            yield f"It rewrites the table, and every value in column {_name(clause)} is lost."
+            yield f"It rewrites the table, and every value in column {clause.take_name().name} is lost."
         else:
             yield "It does not rewrite the table."
     elif clause.take("CREATE INDEX", "CREATE UNIQUE INDEX"):
-        clause.take_through("ON")
-        name = _name(clause)
+        name = clause.after("ON").take_name().name
         yield f"CREATE INDEX on {name}{_size(connection, name)}: {BLOCKS}."
     elif statement.verb == "VACUUM":
         yield f"VACUUM rewrites the file ({Estimator(connection).file_bytes} bytes), {BLOCKS}, and {ALONE}."
-
-
-def _name(clause: Clause) -> str:
-    return "".join(Part(token, "", 0).name for token in clause.take_name()[-1:])
 
 
 def _size(connection: sqlite3.Connection, name: str, form: str = " ({})") -> str:

@@ -3,7 +3,6 @@
 from collections.abc import AsyncIterator, Sequence
 from enum import IntEnum
 
-from kingbase_mcp.engines.clauses import Clause, text_of
 from kingbase_mcp.engines.postgres.dialect import SYNTAX_ERROR
 from kingbase_mcp.engines.postgres.wire.protocol import Step
 from kingbase_mcp.engines.postgres.writes import objects
@@ -11,8 +10,9 @@ from kingbase_mcp.engines.postgres.writes.objects import LOOKUPS, Dependent
 from kingbase_mcp.engines.postgres.writes.transaction import Transaction
 from kingbase_mcp.engines.writing import ALONE, is_definition
 from kingbase_mcp.errors import DatabaseError
-from kingbase_mcp.sql.lexer import Token, name_of
+from kingbase_mcp.sql.lexer import name_of
 from kingbase_mcp.sql.statements import Statement
+from kingbase_mcp.sql.tree import Span
 
 
 class Blocks(IntEnum):
@@ -52,7 +52,7 @@ _FILLED_ROW_BY_ROW = (
 )
 
 
-def judge(action: Clause, stores_defaults: bool) -> tuple[Blocks, Work]:
+def judge(action: Span, stores_defaults: bool) -> tuple[Blocks, Work]:
     """`stores_defaults`: a new column's constant default goes in the catalog, as from PostgreSQL 11 on."""
     if action.take("VALIDATE"):
         return Blocks.NOTHING, Work.SCAN
@@ -79,7 +79,7 @@ def judge(action: Clause, stores_defaults: bool) -> tuple[Blocks, Work]:
     return Blocks.EVERYTHING, Work.NONE if is_known else Work.MAYBE_REWRITE
 
 
-def _addition(action: Clause, stores_defaults: bool) -> tuple[Blocks, Work]:
+def _addition(action: Span, stores_defaults: bool) -> tuple[Blocks, Work]:
     if kind := action.take(*_CONSTRAINTS):
         is_key = kind == "FOREIGN KEY" or action.has("FOREIGN KEY")
         work = Work.NONE if action.has("NOT VALID") else Work.SCAN
@@ -87,9 +87,8 @@ def _addition(action: Clause, stores_defaults: bool) -> tuple[Blocks, Work]:
     if action.has(*_FILLED_ROW_BY_ROW) or (action.has("DEFAULT") and not stores_defaults):
         return Blocks.EVERYTHING, Work.REWRITE
     work = Work.SCAN if action.has(*_CONSTRAINTS, "REFERENCES") else Work.NONE
-    action.take_through("DEFAULT")
     # A function's value may differ from row to row.
-    return Blocks.EVERYTHING, Work.MAYBE_REWRITE if action.has("(") else work
+    return Blocks.EVERYTHING, Work.MAYBE_REWRITE if action.after("DEFAULT").has("(") else work
 
 
 Notes = AsyncIterator[str]
@@ -106,7 +105,7 @@ async def describe(tx: Transaction, statement: Statement) -> Notes:
     if not is_definition(statement):
         return
     await _check_syntax(tx, statement)
-    clause = Clause(statement.tokens)
+    clause = statement.span()
     if clause.take("DROP"):
         notes = _drop(tx, clause)
     elif clause.take("TRUNCATE TABLE", "TRUNCATE"):
@@ -133,13 +132,13 @@ async def _check_syntax(tx: Transaction, statement: Statement) -> None:
             raise
 
 
-async def _drop(tx: Transaction, clause: Clause) -> Notes:
-    cascades, whole = clause.has("CASCADE"), text_of(clause.rest)
+async def _drop(tx: Transaction, clause: Span) -> Notes:
+    cascades, whole = clause.has("CASCADE"), clause.text
     kind = clause.take(*LOOKUPS, "EXTENSION", "DATABASE", "OWNED BY")
     clause.take("CONCURRENTLY")
     clause.take("IF EXISTS")
     if kind == "DATABASE":
-        space = await tx.try_query(tx.own(DATABASE_SIZE, _exact(tx, clause.take_name())))
+        space = await tx.try_query(tx.own(DATABASE_SIZE, clause.take_name().name))
         measure = space.rows[0][0] if space else "size unknown"
         yield f"WARNING: DROP {whole} removes the whole database ({measure})."
     elif kind == "OWNED BY":
@@ -150,7 +149,7 @@ async def _drop(tx: Transaction, clause: Clause) -> Notes:
         )
     else:
         oids = []
-        for item in clause.items():
+        for item in clause.split(","):
             name, oid = await _dropped(tx, kind, item)
             if not oid:
                 yield f"DROP {kind} {name}: {NOT_FOUND}, so what it takes along is not known."
@@ -164,22 +163,20 @@ async def _drop(tx: Transaction, clause: Clause) -> Notes:
                 yield line
 
 
-async def _dropped(tx: Transaction, kind: str, item: Clause) -> tuple[str, str | None]:
+async def _dropped(tx: Transaction, kind: str, item: Span) -> tuple[str, str | None]:
     """Its name and its oid."""
-    tokens = item.take_name()
-    name = text_of(tokens)
+    name = item.take_name()
     if kind == "EXTENSION":
-        return name, next((oid for (oid,) in await tx.fetch(EXTENSION, _exact(tx, tokens))), None)
-    oid = await objects.find(tx, LOOKUPS[kind][1], name)
-    if not oid and item.has("("):  # One of several overloads
-        signature = [token for token in item.rest if token.key not in ("CASCADE", "RESTRICT")]
-        oid = await objects.find(tx, "to_regprocedure", name + text_of(signature))
-    return name, oid
+        return name.text, next((oid for (oid,) in await tx.fetch(EXTENSION, name.name)), None)
+    oid = await objects.find(tx, LOOKUPS[kind][1], name.text)
+    if not oid and item.key == "(":  # One of several overloads
+        oid = await objects.find(tx, "to_regprocedure", name.text + item.take_node().text)
+    return name.text, oid
 
 
-async def _truncate(tx: Transaction, clause: Clause) -> Notes:
+async def _truncate(tx: Transaction, clause: Span) -> Notes:
     oids = []
-    for item in clause.items():
+    for item in clause.split(","):
         label, oid = await _table(tx, item)
         oids += [oid] if oid else []
         yield f"TRUNCATE {label}. WARNING: deletes EVERY ROW of the table."
@@ -188,19 +185,20 @@ async def _truncate(tx: Transaction, clause: Clause) -> Notes:
             yield line
 
 
-async def _alter_table(tx: Transaction, clause: Clause) -> Notes:
+async def _alter_table(tx: Transaction, clause: Span) -> Notes:
     clause.take("IF EXISTS")
     label, oid = await _table(tx, clause)
-    verdicts = [judge(action, tx.dialect.has("pg_attribute.atthasmissing")) for action in clause.items()]
+    stores_defaults = tx.dialect.has("pg_attribute.atthasmissing")
+    verdicts = [judge(action, stores_defaults) for action in clause.split(",") or [clause]]
     blocks, work = max(blocks for blocks, _ in verdicts), max(work for _, work in verdicts)
-    names = [name_of(token, tx.dialect.syntax) for token in clause.rest if token.is_name]
+    names = [name_of(token, tx.dialect.syntax) for token in clause.tokens if token.is_name]
     if clause.has("ADD") and await tx.fetch(DOMAINS, names):  # A domain's checks are run on every row.
         work = max(work, Work.MAYBE_REWRITE)
     yield f"ALTER TABLE {label}: {BLOCKS[blocks]}. {WORK[work]}"
-    for action in clause.items():
+    for action in clause.split(","):
         if oid and (kind := action.take("DROP CONSTRAINT", "DROP COLUMN", "DROP")):
             action.take("IF EXISTS")
-            name = _exact(tx, action.take_name())
+            name = action.take_name().name
             if kind == "DROP CONSTRAINT":
                 yield f"It removes constraint {name}."
                 found = await objects.dependents(
@@ -215,15 +213,14 @@ async def _alter_table(tx: Transaction, clause: Clause) -> Notes:
                     yield line
 
 
-async def _create_index(tx: Transaction, clause: Clause) -> Notes:
+async def _create_index(tx: Transaction, clause: Span) -> Notes:
     blocks = Blocks.NOTHING if clause.take("CONCURRENTLY") else Blocks.WRITES
-    clause.take_through("ON")
-    label, _ = await _table(tx, clause)
+    label, _ = await _table(tx, clause.after("ON"))
     yield f"CREATE INDEX on {label}: {BLOCKS[blocks]}." + (" CONCURRENTLY avoids that." if blocks else "")
 
 
 async def _other(statement: Statement) -> Notes:
-    clause = Clause(statement.tokens)
+    clause = statement.span()
     is_concurrent = clause.has("CONCURRENTLY")
     if statement.verb == "CLUSTER" or (statement.verb == "VACUUM" and clause.has("FULL")):
         yield f"{statement.verb} rewrites each table that it covers, and {BLOCKS[Blocks.EVERYTHING]}."
@@ -235,10 +232,10 @@ async def _other(statement: Statement) -> Notes:
         yield "CASCADE takes along whatever depends on it, which is not listed."
 
 
-async def _table(tx: Transaction, clause: Clause) -> tuple[str, str | None]:
+async def _table(tx: Transaction, clause: Span) -> tuple[str, str | None]:
     """The table that comes next: its name with its size, and its oid."""
     clause.take("ONLY")
-    name = text_of(clause.take_name())
+    name = clause.take_name().text
     clause.take("*")
     oid = await objects.find(tx, "to_regclass", name)
     size = await objects.size(tx, oid) if oid else NOT_FOUND
@@ -253,13 +250,9 @@ async def _taken_along(
     return await objects.listed(tx, found, f"WARNING: it also {verb}:")
 
 
-def _exact(tx: Transaction, name: Sequence[Token]) -> str:
-    return name_of(name[-1], tx.dialect.syntax) if name else ""
-
-
 def runs_alone(statement: Statement) -> bool:
     """The usual ones. The server knows of more, such as REINDEX of a partitioned table, and says so."""
-    clause = Clause(statement.tokens)
+    clause = statement.span()
     if clause.take("CREATE", "DROP") and clause.take("DATABASE", "TABLESPACE"):
         return True
     is_concurrent = statement.verb in ("CREATE", "DROP", "REINDEX", "ALTER") and clause.has("CONCURRENTLY")

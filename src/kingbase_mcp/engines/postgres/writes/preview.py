@@ -1,12 +1,10 @@
 """Decides how a write can be previewed, and does it."""
 
-import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import replace
 
 from kingbase_mcp.access import Mode
-from kingbase_mcp.engines.clauses import calls_in, code_of, words_in
 from kingbase_mcp.engines.postgres.database import BEGIN_READ, Postgres, PostgresChecked
 from kingbase_mcp.engines.postgres.guard.guard import Guard
 from kingbase_mcp.engines.postgres.writes.definitions import describe
@@ -18,6 +16,7 @@ from kingbase_mcp.engines.writing import attribute, fills_table, is_definition
 from kingbase_mcp.errors import DatabaseError, Failure
 from kingbase_mcp.model.changes import Basis, Effects
 from kingbase_mcp.sql.redaction import mask_secrets
+from kingbase_mcp.sql.references import References
 from kingbase_mcp.sql.statements import Statement
 from kingbase_mcp.sql.syntax import Syntax
 
@@ -26,10 +25,20 @@ SMALLEST_SKIPPED_TRIAL = 100_000
 ESCAPES = "a function, trigger or foreign table on its way could act outside the transaction"
 
 # Sequences ignore a rollback, and code that the same call defines or enables has not been judged.
-_UNSAFE_DEFINITION = re.compile(
-    r"""\b(RESTART | ALTER\s+SEQUENCE | ENABLE | (CREATE|REPLACE|ALTER)
-        \s+(FUNCTION|PROCEDURE|ROUTINE|PACKAGE|AGGREGATE|OPERATOR|CAST|EXTENSION|FOREIGN) | IMPORT)\b""",
-    re.VERBOSE | re.IGNORECASE,
+_CODE = (
+    "FUNCTION",
+    "PROCEDURE",
+    "ROUTINE",
+    "PACKAGE",
+    "AGGREGATE",
+    "OPERATOR",
+    "CAST",
+    "EXTENSION",
+    "FOREIGN",
+)
+_UNSAFE_DEFINITIONS = (
+    *("RESTART", "ALTER SEQUENCE", "ENABLE", "IMPORT"),
+    *(f"{verb} {kind}" for verb in ("CREATE", "REPLACE", "ALTER") for kind in _CODE),
 )
 
 
@@ -48,7 +57,7 @@ async def preview(database: Postgres, guard: Guard, checked: PostgresChecked) ->
 
     async with transaction(database, checked, settings.statement_timeout_ms, BEGIN_READ) as tx:
         unplanned = await _plan(tx, plans) if may_plan else list(checked.statements)
-        names = {word for statement in unplanned for word in words_in(code_of(statement))}
+        names = {name for statement in unplanned for name in References.in_statement(statement).names}
         calls = _calls(checked.statements)
         calls |= await event_triggers(tx) if checked.level is Mode.ADMIN else set()
         reach = await find_reach(tx, plans.targets | dict.fromkeys(names, Event.ANY), calls)
@@ -129,18 +138,22 @@ def _uncounted(reach: Reach) -> list[str]:
 
 def _can_be_undone(checked: PostgresChecked, syntax: Syntax) -> bool:
     """Whether KingbaseES rolls DDL back in its other modes is not documented."""
-    code = (code_of(statement) for statement in checked.statements if statement.level is Mode.ADMIN)
-    return syntax.family in ("pg", "oracle") and not any(map(_UNSAFE_DEFINITION.search, code))
+    code = (
+        References.in_statement(statement)
+        for statement in checked.statements
+        if statement.level is Mode.ADMIN
+    )
+    return syntax.family in ("pg", "oracle") and not any(each.has(*_UNSAFE_DEFINITIONS) for each in code)
 
 
 def _draws_on_sequence(statement: Statement) -> bool:
     """Ids for new rows aside: a trial of those is worth the gap that it leaves."""
-    words = words_in(code_of(statement).upper())
-    return "NEXTVAL" in words and "INSERT" not in words and not is_definition(statement)
+    code = References.in_statement(statement)
+    return code.has("NEXTVAL") and not code.has("INSERT") and not is_definition(statement)
 
 
 def _calls(statements: Iterable[Statement]) -> set[str]:
-    return {name for statement in statements for name in calls_in(code_of(statement))}
+    return {name for statement in statements for name in References.in_statement(statement).calls}
 
 
 LONGEST_QUERY = 500

@@ -4,13 +4,12 @@ It goes by bare names, and takes any name in a function's body for a table that 
 So it may find too much, which costs only the trial run.
 """
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import IntFlag
 
-from kingbase_mcp.engines.clauses import calls_in, deleted_from, words_in
 from kingbase_mcp.engines.postgres.writes.transaction import Transaction
+from kingbase_mcp.sql.references import References
 
 
 class Event(IntFlag):
@@ -45,16 +44,16 @@ UNION ALL SELECT word, 'cascade', 32 + CASE WHEN k.confdeltype IN ('a', 'r') THE
     + CASE WHEN k.confupdtype IN ('a', 'r') THEN 0 ELSE 16 END, CAST(c.relname AS text)
   FROM named JOIN pg_constraint k ON k.confrelid = named.oid JOIN pg_class c ON c.oid = k.conrelid
 """
+# A default or a rule may call a built-in with an effect too, such as setval. A new id is no such effect.
 FUNCTIONS = """
 SELECT p.oid, p.provolatile,
   CASE WHEN lower(l.lanname) NOT IN ('c', 'internal') THEN pg_get_functiondef(p.oid) END
 FROM unnest(CAST($1 AS _text)) AS wanted(word)
-JOIN pg_proc p ON lower(p.proname) = lower(CAST(word AS name)) AND p.oid >= 16384
+JOIN pg_proc p ON lower(p.proname) = lower(CAST(word AS name)) AND (p.oid >= 16384
+  OR p.provolatile = 'v' AND p.proname <> 'nextval' AND CAST('internal' AS regtype) <> ALL(p.proargtypes))
 JOIN pg_language l ON l.oid = p.prolang
 """
 EVENT_TRIGGERS = "SELECT p.proname FROM pg_event_trigger e JOIN pg_proc p ON p.oid = e.evtfoid"
-
-_WRITES = re.compile(r"\b(INSERT|UPDATE|DELETE|MERGE)\b", re.IGNORECASE)
 
 
 @dataclass
@@ -70,18 +69,18 @@ class Reach:
 
 
 async def find_reach(tx: Transaction, targets: Mapping[str, Event], calls: set[str]) -> Reach:
-    reach = Reach()
+    reach, syntax = Reach(), tx.dialect.syntax
     tables, seen_tables, seen_calls = dict(targets), dict[str, Event](), set[str]()
 
     def follow_table(name: str, events: Event) -> None:
         if events & ~seen_tables.get(name, Event(0)):
             tables[name] = tables.get(name, events) | events
 
-    def follow_code(code: str) -> None:
-        reach.deletes |= deleted_from(code)
-        calls.update(calls_in(code))
-        for word in words_in(code):
-            follow_table(word, Event.ANY)
+    def follow_code(code: References) -> None:
+        reach.deletes |= code.deleted_from
+        calls.update(code.calls)
+        for name in code.names:
+            follow_table(name, Event.ANY)
 
     while tables or calls - seen_calls:
         current, tables = tables, {}
@@ -92,9 +91,9 @@ async def find_reach(tx: Transaction, targets: Mapping[str, Event], calls: set[s
             reach.has_foreign_table |= kind == "foreign"
             reach.has_side_effects |= kind in ("trigger", "cascade")
             if kind == "rule":
-                follow_code(text)
+                follow_code(References.in_definition(text, syntax))
             elif kind in ("trigger", "expression"):
-                calls |= calls_in(text)
+                calls |= References.in_definition(text, syntax).calls
             else:
                 # An UPDATE may move a row to another partition, and a DELETE set a foreign key to NULL.
                 follow_table(text, events if events is Event.INSERT else events | Event.ROWS)
@@ -103,8 +102,9 @@ async def find_reach(tx: Transaction, targets: Mapping[str, Event], calls: set[s
             reach.functions.add(int(oid))
             if volatility != "v":
                 reach.run_by_planner.add(int(oid))
-            reach.has_side_effects |= bool(_WRITES.search(definition))
-            follow_code(definition)
+            code = References.in_definition(definition, syntax)
+            reach.has_side_effects |= code.has("INSERT", "UPDATE", "DELETE", "MERGE")
+            follow_code(code)
     return reach
 
 

@@ -5,7 +5,6 @@ from contextlib import contextmanager, suppress
 
 from kingbase_mcp.access import Mode
 from kingbase_mcp.engines.base import BeforeCommit, Checked, Writer
-from kingbase_mcp.engines.clauses import Clause
 from kingbase_mcp.engines.postgres.database import Postgres, PostgresChecked, ours
 from kingbase_mcp.engines.postgres.guard.guard import Guard
 from kingbase_mcp.engines.postgres.params import fit_params
@@ -105,7 +104,7 @@ async def run_alone(tx: Transaction, budget: Budget) -> Result:
     """Takes the settings of `tx` for the session, ends it, and then runs the statement."""
     statement = tx.checked.statements[0]
     # A concurrent build waits for all older transactions, but nobody queues behind it meanwhile.
-    builds = statement.verb in ("CREATE", "REINDEX") and Clause(statement.tokens).has("CONCURRENTLY")
+    builds = statement.verb in ("CREATE", "REINDEX") and statement.span().has("CONCURRENTLY")
     invalid_before = await tx.fetch(INVALID_INDEXES)
     await tx.run(*tx.as_caller(), *[Step("SET LOCAL lock_timeout TO DEFAULT")] * builds)
     keep = [tx.own(KEEP_FOR_SESSION, name) for name in SETTINGS]
