@@ -40,9 +40,10 @@ def run(options: Namespace) -> int:
 
 
 async def _print_grants(service: Service, role: str) -> None:
-    for name, engine in service.engines.items():
+    for name, database in service.databases.items():
+        engine = database.engine_for(LOCAL_CALLER)
         # Databases may share a server, and with it their roles.
-        own = "_" + re.sub(r"\W", "_", name, flags=re.ASCII) if len(service.engines) > 1 else ""
+        own = "_" + re.sub(r"\W", "_", name, flags=re.ASCII) if len(service.databases) > 1 else ""
         print(await engine.grants((role or f"mcp_{engine.settings.access_mode}") + own))
 
 
@@ -51,12 +52,13 @@ async def _check_all(service: Service) -> int:
     dispatcher = Dispatcher(service)
     dispatcher.observers.clear()
     failures = 0
-    for name, engine in service.engines.items():
+    for name, database in service.databases.items():
         print(f"\n{name}")
         try:
+            engine = database.engine_for(LOCAL_CALLER)
             await _describe(engine)
-            failures += await _prepare_declared(service, name)
-            failures += await _try_tools(dispatcher, name)
+            failures += await _prepare_declared(service, name, engine)
+            failures += await _try_tools(dispatcher, name, engine)
         except Failure as failure:
             failures += 1
             _show("FAILED", explain_failure(failure))
@@ -73,9 +75,9 @@ async def _describe(engine: Engine) -> None:
             _show(label, text)
 
 
-async def _prepare_declared(service: Service, database: str) -> int:
+async def _prepare_declared(service: Service, database: str, engine: Engine) -> int:
     """Returns how many of the configuration file's statements failed."""
-    engine, failures = service.engines[database], 0
+    failures = 0
     for sql in (sql for sql in service.statements if sql.database == database):
         try:
             outcome = "ok" if await sql.prepare(engine) else "passes the guard; it cannot be prepared"
@@ -88,12 +90,11 @@ async def _prepare_declared(service: Service, database: str) -> int:
     return failures
 
 
-async def _try_tools(dispatcher: Dispatcher, database: str) -> int:
+async def _try_tools(dispatcher: Dispatcher, database: str, engine: Engine) -> int:
     """Returns how many failed. Their replies hold data, and are not shown."""
-    engine = dispatcher.service.engines[database]
     items = (await engine.catalog.inventory()).items
     table = next((item for item in items if item.kind == "table"), None)
-    chosen = {"database": database} if len(dispatcher.service.engines) > 1 else {}
+    chosen = {"database": database} if len(dispatcher.service.databases) > 1 else {}
     failures = 0
     for name, arguments in _trials(table, has_sessions=not engine.settings.sqlite_path):
         if tool := dispatcher.tools.get(name):

@@ -20,7 +20,7 @@ from kingbase_mcp.errors import Failure, Refusal, SettingsError
 from kingbase_mcp.model.result import Budget, Row
 from kingbase_mcp.render.files import Csv, JsonLines
 from kingbase_mcp.server.dispatch import Dispatcher
-from kingbase_mcp.server.service import Service
+from kingbase_mcp.server.service import DataSource, Service
 from kingbase_mcp.server.streams import STDERR, STDOUT, BackgroundWriter
 from kingbase_mcp.settings.database import LONGEST_TIMEOUT_MS, DatabaseSettings
 from kingbase_mcp.settings.server import Settings
@@ -55,7 +55,7 @@ def run(options: Namespace) -> int:
         raise SettingsError("the SQL or a --param is not UTF-8 text; save or type it as UTF-8")
     settings = settings_from(options)
     name, database = _database(settings, options.database)
-    service = Service(settings, {name: open_engine(database)}, (), (), ())
+    service = Service(settings, {name: DataSource(open_engine(database))}, (), (), ())
     return run_service(service, _report(Dispatcher(service), options, FORMATS[form]))
 
 

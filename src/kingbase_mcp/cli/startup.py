@@ -11,7 +11,7 @@ from pydantic import BaseModel
 
 from kingbase_mcp.engines.base import Engine
 from kingbase_mcp.server.built_in import BUILT_IN_PROMPTS, BUILT_IN_RESOURCES
-from kingbase_mcp.server.service import Service
+from kingbase_mcp.server.service import DataSource, Service
 from kingbase_mcp.server.streams import LogHandler
 from kingbase_mcp.settings.database import DatabaseSettings
 from kingbase_mcp.settings.server import Settings
@@ -25,16 +25,16 @@ def defer_model_builds() -> None:
 
 def assemble(settings: Settings) -> Service:
     defer_model_builds()
-    engines = {name: open_engine(database) for name, database in databases_of(settings).items()}
-    built_in = Service(settings, engines, BUILT_IN_TOOLS, BUILT_IN_RESOURCES, BUILT_IN_PROMPTS)
+    databases = {name: DataSource(open_engine(database)) for name, database in databases_of(settings).items()}
+    built_in = Service(settings, databases, BUILT_IN_TOOLS, BUILT_IN_RESOURCES, BUILT_IN_PROMPTS)
     if settings.config:
         from kingbase_mcp.server.configured import configured
 
         service = configured(built_in, settings.config)
     else:
         service = built_in.with_chosen_tools()
-    for engine in engines.values():
-        engine.warm_up()  # Importing the SDK comes next, and takes longer.
+    for database in databases.values():
+        database.warm_up()  # Importing the SDK comes next, and takes longer.
     return service
 
 

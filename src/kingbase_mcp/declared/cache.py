@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from time import monotonic
 from typing import Any, TypeVar
 
+from kingbase_mcp.engines.base import Engine
 from kingbase_mcp.tools.base import Call, Work
 
 MOST_ENTRIES = 256
@@ -26,12 +27,14 @@ class Entry:
 
 
 class Cache:
+    """A reply is shared only by callers who were given the same scoped engine."""
+
     def __init__(self) -> None:
-        self._entries: dict[tuple[Work[Any], str], Entry] = {}
+        self._entries: dict[tuple[Work[Any], Engine, str], Entry] = {}
 
     def keep(self, run: Work[T], seconds: float) -> Work[T]:
         async def cached(call: Call, arguments: Any) -> Any:
-            key = run, repr(arguments)
+            key = run, call.engine, repr(arguments)
             entry = self._entries.pop(key, None)
             if not entry or not entry.is_good():
                 entry = Entry(asyncio.ensure_future(run(call, arguments)), call, monotonic() + seconds)

@@ -35,30 +35,31 @@ from kingbase_mcp.declared.parameters import (
     values_of,
 )
 from kingbase_mcp.declared.statements import DeclaredSql, guarded, read_sql, read_whole, with_types
-from kingbase_mcp.engines.base import Checked, Engine
+from kingbase_mcp.engines.base import Checked
 from kingbase_mcp.errors import Failure
 from kingbase_mcp.render.files import Csv
 from kingbase_mcp.render.table import as_json
 from kingbase_mcp.settings.sources import first_problem
+from kingbase_mcp.sql.syntax import Syntax
 from kingbase_mcp.tools.base import SCHEME, Arguments, Call, Prompt, PromptArgument, Reply, Resource, Tool
 
 
 class Scope:
-    def __init__(self, folder: Path, engines: Mapping[str, Engine]) -> None:
-        self._engines = engines
+    def __init__(self, folder: Path, syntaxes: Mapping[str, Syntax]) -> None:
+        self._syntaxes = syntaxes
         self.modules = Modules(folder)
         self.cache = Cache()
         self.statements: list[DeclaredSql] = []
 
     def database(self, name: str | None, needed: bool = True) -> str:
         if name is None:
-            if needed and len(self._engines) > 1:
+            if needed and len(self._syntaxes) > 1:
                 raise ConfigError(
-                    f"missing, and there are several; name one of {', '.join(self._engines)}", "database"
+                    f"missing, and there are several; name one of {', '.join(self._syntaxes)}", "database"
                 )
-            return next(iter(self._engines))
-        if name not in self._engines:
-            raise ConfigError(f"there is no [databases.{name}]; {advise(name, self._engines)}", "database")
+            return next(iter(self._syntaxes))
+        if name not in self._syntaxes:
+            raise ConfigError(f"there is no [databases.{name}]; {advise(name, self._syntaxes)}", "database")
         return name
 
     def sql(
@@ -66,7 +67,7 @@ class Scope:
     ) -> DeclaredSql:
         """`mode` is for SQL that needs more than its words show, such as a function that writes."""
         database = self.database(database)
-        syntax = self._engines[database].syntax
+        syntax = self._syntaxes[database]
         statements = read_sql(text, len(parameters), syntax)
         if syntax.family != "sqlite":
             text = with_types(text, statements[0], [parameter.sql_type for parameter in parameters])
@@ -210,12 +211,12 @@ def declared_prompt(name: str, table: PromptTable, scope: Scope) -> Prompt:
         arguments.append(PromptArgument(argument.name, argument.description, argument.is_required))
         defaults[argument.name] = "" if argument.default is None else str(argument.default)
 
-    async def write(call: Call, given: Mapping[str, str]) -> str:
+    async def render(call: Call, given: Mapping[str, str]) -> str:
         values = {key: given.get(key) or default for key, default in defaults.items()}
         # In one pass, so that braces in a value stay text. So do braces around any other word.
         return PLACE.sub(lambda place: values.get(place[1] or place[2], place[0]), table.text)
 
-    return Prompt(name, table.description, tuple(arguments), write, reads_catalog=False)
+    return Prompt(name, table.description, tuple(arguments), render, reads_catalog=False)
 
 
 T = TypeVar("T")
@@ -230,9 +231,9 @@ class Declarations(NamedTuple):
     statements: list[DeclaredSql]
 
 
-def load_declarations(path: Path, engines: Mapping[str, Engine], taken: Container[str]) -> Declarations:
+def load_declarations(path: Path, syntaxes: Mapping[str, Syntax], taken: Container[str]) -> Declarations:
     """Runs the handlers' files, and asks no database anything."""
-    scope = Scope(path.absolute().parent, engines)
+    scope = Scope(path.absolute().parent, syntaxes)
 
     def each(
         key: str, tables: Mapping[str, TomlTable], model: type[M], make: Callable[[str, M, Scope], T]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from kingbase_mcp.access import Mode
+from kingbase_mcp.access import Caller, Mode
 from kingbase_mcp.errors import ModeNeeded, NotARead, Refusal
 from kingbase_mcp.model.changes import Effects
 from kingbase_mcp.model.params import Param
@@ -138,6 +138,14 @@ class Engine(ABC):
 
     settings: DatabaseSettings
     catalog: Catalog
+
+    def scoped(self, caller: Caller) -> "Engine":
+        """The database as `caller` may see it.
+
+        Caches are kept by this engine or its catalog. So callers may be given the same object only if they
+        may see the same, and should be if they may.
+        """
+        return self
 
     @property
     @abstractmethod

@@ -11,14 +11,15 @@ from kingbase_mcp.tools.base import SCHEME, Call, Prompt, PromptArgument, Resour
 
 def configured(built_in: Service, path: Path) -> Service:
     taken = {tool.name for tool in built_in.tools} | {prompt.name for prompt in built_in.prompts}
-    declared = load_declarations(path, built_in.engines, taken)
+    syntaxes = {name: database.syntax for name, database in built_in.databases.items()}
+    declared = load_declarations(path, syntaxes, taken)
     tools = [*declared.tools, *(built_in.tools if declared.built_in_tools else ())]
     service = replace(built_in, tools=tools).with_chosen_tools()
     resources, prompts = list(built_in.resources), list(built_in.prompts)
     if taken.isdisjoint(tool.name for tool in service.tools):
         # They would show the schema that the operator has kept back, and point to tools that are not there.
         resources, prompts = [], []
-    elif len(databases := list(service.engines)) > 1:
+    elif len(databases := list(service.databases)) > 1:
         resources += [_of_database(resource, name) for name in databases for resource in built_in.resources]
         prompts = [_choosing_a_database(prompt, databases) for prompt in prompts]
     return replace(
@@ -37,8 +38,8 @@ def _of_database(resource: Resource, name: str) -> Resource:
 
 
 def _choosing_a_database(prompt: Prompt, databases: Iterable[str]) -> Prompt:
-    async def write(call: Call, arguments: Mapping[str, str]) -> str:
+    async def render(call: Call, arguments: Mapping[str, str]) -> str:
         return f'Give database="{call.database}" to each tool.\n\n{await prompt.render(call, arguments)}'
 
     argument = PromptArgument("database", f"One of {', '.join(databases)}; by default the first")
-    return replace(prompt, arguments=(*prompt.arguments, argument), render=write)
+    return replace(prompt, arguments=(*prompt.arguments, argument), render=render)

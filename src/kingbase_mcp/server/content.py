@@ -7,8 +7,8 @@ import mcp_types as types
 from mcp import MCPError, UriTemplate
 
 from kingbase_mcp.errors import Failure
-from kingbase_mcp.server.context import Context, caller_of
-from kingbase_mcp.server.dispatch import Dispatcher
+from kingbase_mcp.server.context import Context
+from kingbase_mcp.server.dispatch import Dispatcher, caller_of
 from kingbase_mcp.tools.base import MAX_NAME_CHARACTERS, SCHEME, Call, Render, Reply, Resource
 
 MOST_COMPLETIONS = 100
@@ -67,11 +67,12 @@ class ContentHandlers:
         given = (params.context and params.context.arguments) or {}
         if not (database := self._database_to_complete(params.ref, given)):
             return types.CompleteResult(completion=types.Completion(values=[]))
-        catalog, schema = self._dispatcher.service.engines[database].catalog, given.get("schema")
+        call = self._dispatcher.begin("completion", caller_of(ctx.request), database)
+        catalog, schema = call.engine.catalog, given.get("schema")
         names: set[str] = set()
         try:
             if params.argument.name == "database":
-                names = set(self._dispatcher.service.engines)
+                names = set(self._dispatcher.service.databases)
             elif params.argument.name == "schema":
                 names = {str(row[0]) for row in (await catalog.schemas()).rows}
             elif params.argument.name == "table":
@@ -96,9 +97,9 @@ class ContentHandlers:
         return None
 
     def _chosen_database(self, arguments: Mapping[str, str]) -> str:
-        engines = self._dispatcher.service.engines
-        if (name := arguments.get("database") or next(iter(engines))) not in engines:
-            raise MCPError(types.INVALID_PARAMS, f"database should be one of {', '.join(engines)}.")
+        databases = self._dispatcher.service.databases
+        if (name := arguments.get("database") or next(iter(databases))) not in databases:
+            raise MCPError(types.INVALID_PARAMS, f"database should be one of {', '.join(databases)}.")
         return name
 
     def _match(self, uri: str) -> tuple[Resource, Mapping[str, str]]:

@@ -12,19 +12,12 @@ from mcp import MCPError
 from mcp.server.context import ServerRequestContext
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from kingbase_mcp.access import LOCAL_CALLER, Caller
 from kingbase_mcp.errors import Refusal
 from kingbase_mcp.tools.base import Decision, DecisionNeeded
 from kingbase_mcp.writes.approvals import APPROVAL_SECONDS
 
 Context = ServerRequestContext[Any, Any]
 PROGRESS_SECONDS = 1
-
-
-def caller_of(request: Any) -> Caller:
-    """Over HTTP, authentication has put the caller into the request's scope."""
-    caller: Caller = LOCAL_CALLER if request is None else request.scope["caller"]
-    return caller
 
 
 @contextmanager

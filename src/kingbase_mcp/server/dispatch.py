@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from kingbase_mcp.access import Caller, Mode
+from kingbase_mcp.access import LOCAL_CALLER, Caller, Mode
 from kingbase_mcp.engines.lookup import suggest_names
 from kingbase_mcp.errors import DatabaseError, Failure, ModeNeeded, Refusal
 from kingbase_mcp.render.errors import explain_failure
@@ -24,15 +24,21 @@ logger = logging.getLogger(__name__)
 LONGEST_NOTE = 300
 
 
+def caller_of(request: Any) -> Caller:
+    """Over HTTP, authentication has put the caller into the request's scope."""
+    caller: Caller = LOCAL_CALLER if request is None else request.scope["caller"]
+    return caller
+
+
 class Dispatcher:
     def __init__(self, service: Service) -> None:
         self.service = service
-        only_sqlite = all(engine.settings.sqlite_path for engine in service.engines.values())
+        only_sqlite = all(database.settings.sqlite_path for database in service.databases.values())
         self.tools = {tool.name: (only_sqlite and tool.on_sqlite) or tool for tool in service.tools}
         self.audit = Audit(service.settings.audit_log)
         self.observers: list[Observer] = [self.audit.record, *service.observers]
         self._writes = WriteFlow(self.audit.announce)
-        self._default = next(iter(service.engines))
+        self._default = next(iter(service.databases))
 
     def definitions(self, caller: Caller) -> list[dict[str, Any]]:
         """The tools that this caller may use, as MCP lists them."""
@@ -42,19 +48,22 @@ class Dispatcher:
         schema = input_schema(tool.arguments)
         if not self._chooses_database(tool):
             return schema
-        database = {"type": "string", "enum": [*self.service.engines], "description": "Database"}
+        database = {"type": "string", "enum": [*self.service.databases], "description": "Database"}
         # A write that went to the default by an oversight would be worse than one more argument.
         required = {"required": [*schema.get("required", ()), "database"]} if tool.level else {}
         return schema | {"properties": schema["properties"] | {"database": database}} | required
 
     def begin(self, name: str, caller: Caller, database: str | None = None) -> Call:
+        """The only place where a call gets its engine."""
         database = database or self._default
-        return Call(name, caller, database, self.service.engines[database])
+        return Call(name, caller, database, self.service.databases[database].engine_for(caller))
 
     async def call_tool(
         self, tool: Tool, arguments: Mapping[str, Any], caller: Caller, person: Person | None = None
     ) -> Reply:
-        call = self.begin(tool.name, caller, tool.database)
+        named = arguments.get("database")
+        chosen = named if isinstance(named, str) and named in self.service.databases else None
+        call = self.begin(tool.name, caller, tool.database or chosen)
         if tool.level:
             call.writes, call.person = self._writes, person
         reply = await self.run(call, self._run_tool(tool, arguments, call))
@@ -89,15 +98,16 @@ class Dispatcher:
         known = self.input_schema(tool)["properties"]
         if "sql" in known and isinstance(sql := arguments.get("sql"), str):
             call.statement = sql[:MAX_SQL_CHARACTERS]
-        if self._chooses_database(tool):
-            self._choose_database(call, arguments.get("database"), required=bool(tool.level))
+        named = arguments.get("database")
+        if self._chooses_database(tool) and named != call.database and (named or tool.level):
+            raise Failure(f"Bad arguments. database: should be one of {', '.join(self.service.databases)}.")
         if tool.level > call.mode:
             raise ModeNeeded(
                 f"{tool.name} needs access mode {tool.level}, and this call has {call.mode}.", tool.level
             )
         own, unknown = without_unknown(arguments, known, bool(tool.level))
         # To ignore it would be to answer from another database than the one that was asked.
-        if "database" in unknown and arguments["database"] not in (call.database, *FILLERS):
+        if "database" in unknown and named not in (call.database, *FILLERS):
             raise Failure(f"Bad arguments. database: no such argument (this tool reads {call.database}).")
         if self._chooses_database(tool):
             own.pop("database", None)
@@ -125,18 +135,12 @@ class Dispatcher:
             yield f'access_mode = "{level}" in the server\'s [databases.{call.database}]'
 
     def _chooses_database(self, tool: Tool) -> bool:
-        return len(self.service.engines) > 1 and not tool.database
-
-    def _choose_database(self, call: Call, name: object, required: bool) -> None:
-        if isinstance(name, str) and name in self.service.engines:
-            call.database, call.engine = name, self.service.engines[name]
-        elif name or required:
-            raise Failure(f"Bad arguments. database: should be one of {', '.join(self.service.engines)}.")
+        return len(self.service.databases) > 1 and not tool.database
 
     def _offers(self, tool: Tool, caller: Caller) -> bool:
-        engines = self.service.engines
-        names = [tool.database] if tool.database else engines
-        return tool.level <= min(caller.mode, max(engines[name].settings.access_mode for name in names))
+        databases = self.service.databases
+        names = [tool.database] if tool.database else databases
+        return tool.level <= min(caller.mode, max(databases[name].settings.access_mode for name in names))
 
     def _definition(self, tool: Tool) -> dict[str, Any]:
         reads = tool.level is Mode.READONLY

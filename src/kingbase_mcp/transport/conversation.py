@@ -29,7 +29,7 @@ from starlette.requests import Request
 from kingbase_mcp.access import Caller
 from kingbase_mcp.model.params import MAX_VALUES, count_values
 from kingbase_mcp.server.app import MAX_MESSAGE_BYTES
-from kingbase_mcp.server.context import caller_of
+from kingbase_mcp.server.dispatch import caller_of
 
 TOO_LONG = f"The message is over the limit of {MAX_MESSAGE_BYTES} bytes."
 

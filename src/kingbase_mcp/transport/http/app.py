@@ -38,7 +38,7 @@ class Application:
         self._authentication = authentication
         self._console = console
         self._network = NetworkChecks(settings, authentication.required)
-        self._metrics = Metrics(service.engines)
+        self._metrics = Metrics(service.databases)
         dispatcher.observers.append(self._metrics.observe)
 
         pages = StatusPages(dispatcher, self.endpoints.sessions, self.admission, self._metrics)

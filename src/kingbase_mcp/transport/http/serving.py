@@ -57,7 +57,7 @@ async def _stop(web: WebServer, application: Application) -> None:
 def _connection_limit(service: Service) -> int:
     """A stream and an idle connection for each session, and one for each call, if there are files enough."""
     wanted = 2 * service.settings.max_sessions + service.settings.max_concurrent_calls
-    pooled = sum(engine.settings.db_pool_size for engine in service.engines.values())
+    pooled = sum(database.settings.db_pool_size for database in service.databases.values())
     reserved = SPARE_FILES + FILES_PER_DATABASE_CONNECTION * pooled
     return max(FEWEST_CONNECTIONS, _allow_open_files(wanted + reserved) - reserved)
 

@@ -12,9 +12,9 @@ from time import monotonic
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from kingbase_mcp.engines.base import Engine
 from kingbase_mcp.errors import Failure
 from kingbase_mcp.server.dispatch import Dispatcher
+from kingbase_mcp.server.service import DataSource
 from kingbase_mcp.tools.base import Call
 from kingbase_mcp.transport.http.admission import Admission
 from kingbase_mcp.transport.http.rejection import Rejection
@@ -36,9 +36,9 @@ READY_SECONDS = 3
 class Metrics:
     """Figures for Prometheus, in its text format."""
 
-    def __init__(self, engines: Mapping[str, Engine]) -> None:
+    def __init__(self, databases: Mapping[str, DataSource]) -> None:
         self.rejections: Counter[int] = Counter()
-        self._engines = engines
+        self._databases = databases
         self._calls: Counter[tuple[str, str, str]] = Counter()
         self._buckets: defaultdict[str, list[int]] = defaultdict(lambda: [0] * (len(BUCKETS) + 1))
         self._seconds: defaultdict[str, float] = defaultdict(float)
@@ -56,10 +56,10 @@ class Metrics:
         rejections = (("", {"status": status}, count) for status, count in self.rejections.items())
         connections = (
             ("", {"database": name, "state": state}, count)
-            for name, engine in self._engines.items()
-            for state, count in engine.connections().items()
+            for name, database in self._databases.items()
+            for state, count in database.connections().items()
         )
-        sizes = (("", {"database": name}, e.settings.db_pool_size) for name, e in self._engines.items())
+        sizes = (("", {"database": name}, e.settings.db_pool_size) for name, e in self._databases.items())
         return "".join(
             [
                 *_family("calls_total", "counter", "Calls that have ended.", calls),
@@ -116,8 +116,8 @@ class StatusPages:
         if self._admission.stopping:
             return JSONResponse({"status": "stopping"}, 503)
         if not self._probe or self._probe.done():
-            engines = self._dispatcher.service.engines
-            self._probe = asyncio.gather(*(_answers(name, engine) for name, engine in engines.items()))
+            databases = self._dispatcher.service.databases
+            self._probe = asyncio.gather(*(_answers(name, database) for name, database in databases.items()))
         up = await asyncio.shield(self._probe)
         # One database that is down is no reason for a load balancer to take the others away.
         status = "ready" if all(up) else "degraded" if any(up) else "unavailable"
@@ -142,10 +142,10 @@ class StatusPages:
         return Response(text, media_type="text/plain; version=0.0.4")
 
 
-async def _answers(name: str, engine: Engine) -> bool:
+async def _answers(name: str, database: DataSource) -> bool:
     try:
         async with asyncio.timeout(READY_SECONDS):
-            await engine.status()
+            await database.ping()
     except (Failure, TimeoutError) as failure:
         logger.warning("%s is not ready: %s", name, str(failure) or f"no answer in {READY_SECONDS} s")
         return False
