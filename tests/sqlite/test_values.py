@@ -130,3 +130,12 @@ async def test_parameters_sent_as_strings_compare_as_meant(sqlite, sql, params, 
 async def test_bad_parameters_are_explained(sqlite, sql, params, message):
     with pytest.raises(Failure, match=message):
         await sqlite().rows(sql, *params)
+
+
+async def test_columns_are_typed_by_their_values_also_when_streamed(sqlite):
+    engine = sqlite().engine
+    checked = await engine.check("VALUES (1, 1, 'a', X'00', 1, NULL), (NULL, 1.5, 'b', NULL, '007', NULL)")
+    typed = [await engine.typed_columns(await engine.query(checked, Budget(5, 1000)))]
+    await engine.stream(checked, lambda columns, rows: typed.append(columns))
+    kinds = ["integer", "number", "text", "binary", "other", "other"]
+    assert [[kind for _, kind in columns.types] for columns in typed] == [kinds, kinds]

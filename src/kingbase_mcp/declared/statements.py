@@ -10,10 +10,8 @@ from typing import Any, NamedTuple
 from kingbase_mcp.access import Mode
 from kingbase_mcp.declared.file import ConfigError, under
 from kingbase_mcp.engines.base import Checked, Engine
-from kingbase_mcp.engines.postgres.wire.protocol import param_text
-from kingbase_mcp.engines.sqlite.declared_text import DeclaredText
 from kingbase_mcp.errors import DatabaseError, Failure, Refusal
-from kingbase_mcp.model.params import Param
+from kingbase_mcp.model.params import DeclaredText, Param
 from kingbase_mcp.model.result import Budget, Result
 from kingbase_mcp.render.table import to_json
 from kingbase_mcp.sql.commands import WRITES
@@ -142,8 +140,7 @@ def _bound(value: Any, on_sqlite: bool) -> Param:
     if isinstance(value, Enum):
         return _bound(value.value, on_sqlite)
     if isinstance(value, list | tuple | set):
-        items = [_bound(item, on_sqlite) for item in value]
-        return to_json(items) if on_sqlite else param_text(items)
+        return to_json([_item(item, on_sqlite) for item in value])
     if isinstance(value, dict):
         return to_json(value)
     if isinstance(value, bytes):
@@ -153,3 +150,8 @@ def _bound(value: Any, on_sqlite: bool) -> Param:
     if value is None or isinstance(value, int | float):
         return value
     return DeclaredText(value) if on_sqlite else str(value)
+
+
+def _item(value: Any, on_sqlite: bool) -> Any:
+    """An object stays one, since its text in a `jsonb[]` would be read as a JSON string."""
+    return value if isinstance(value, dict) and not on_sqlite else _bound(value, on_sqlite)

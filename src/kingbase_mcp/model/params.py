@@ -6,8 +6,16 @@ from typing import Any
 
 from kingbase_mcp.errors import Refusal
 
+Param = str | int | float | bool | None
+
 MAX_VALUES = 200_000
 """Parsed, a value of two bytes takes about a hundred, so a limit on bytes alone does not bound memory."""
+
+
+class DeclaredText(str):
+    """A parameter that the operator declared as text, so that its digits are not in doubt."""
+
+    __slots__ = ()
 
 
 def read_json(text: str) -> Any:
@@ -42,6 +50,3 @@ def _count_separators(data: bytes) -> int:
 
 def _number(digits: str) -> float | Decimal:
     return float(digits) if repr(float(digits)) == digits else Decimal(digits)
-
-
-Param = str | int | float | bool | None

@@ -1,14 +1,36 @@
 """Rows as the database's own text, collected up to a budget."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 from operator import itemgetter
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 Row = tuple[str | None, ...]
-Sink = Callable[[Sequence[str], Sequence[Row]], None]
-"""Takes the column names and the next rows of a result that is too large to keep."""
+TypeKind = Literal[
+    "integer", "number", "boolean", "text", "date", "time", "timestamp", "json", "binary", "other"
+]
+
+
+class ColumnType(NamedTuple):
+    name: str
+    """As the database spells it: `numeric(10,2)`."""
+    kind: TypeKind
+
+
+UNKNOWN_TYPE = ColumnType("unknown", "other")
+
+
+class TypedColumns(list[str]):
+    """A result's column names, and the type of each."""
+
+    def __init__(self, names: Iterable[str], types: Iterable[ColumnType]) -> None:
+        super().__init__(names)
+        self.types = list(types)
+
+
+Sink = Callable[[TypedColumns, Sequence[Row]], None]
+"""Takes the columns and the next rows of a result that is too large to keep."""
 
 
 class Budget(NamedTuple):
@@ -38,6 +60,7 @@ def clip(cell: str, characters: int) -> str:
 @dataclass(slots=True)
 class Result:
     columns: Sequence[str] = ()
+    """The names. From an engine they also carry what `Engine.typed_columns` needs."""
     rows: list[Row] = field(default_factory=list)
     more: bool = False
     """The budget ran out, and at least one row was left out."""

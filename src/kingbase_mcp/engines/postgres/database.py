@@ -85,6 +85,7 @@ class Postgres:
         )
         self._spare, self._may_use_spare = ConnectionPool(self._connect, 1), False
         self._schemas: TtlCache[str, Sequence[str]] = TtlCache()
+        self.placeholder_types: TtlCache[bytes, list[Row]] = TtlCache(size=256)
 
     def for_diagnosis(self) -> Self:
         """It is most needed when everything is stuck, so it queues neither for locks nor for the pool."""
@@ -119,6 +120,11 @@ class Postgres:
                 found += [user] if name.strip('"') == "$user" and user in usable else []
         return self._schemas.put(typed, found)
 
+    async def first_schema(self, typed: str | None) -> str | None:
+        """The schema to search before the others: the one asked for, or DB_SCHEMA."""
+        typed = typed or self.settings.db_schema
+        return next(iter(await self.usable_schemas(typed)), None) if typed else None
+
     async def search_path(self, schema: str | None) -> Sequence[str]:
         """The users' schemas that are searched: `schema`, then DB_SCHEMA's, the server's own and public."""
         dialect = await self.dialect()
@@ -133,6 +139,7 @@ class Postgres:
     def forget(self) -> None:
         """For after DDL."""
         self._schemas.clear()
+        self.placeholder_types.clear()
 
     def begin(self, connection: Connection, command: str, limits: Limits) -> Sequence[Step]:
         return begin(connection.dialect, command, limits, self._usual if connection.direct else None)

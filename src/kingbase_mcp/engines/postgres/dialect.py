@@ -163,7 +163,8 @@ def introduce(dialect: Dialect | None) -> str:
 
 def advise(dialect: Dialect, error: DatabaseError) -> str:
     at_fault = error.sql[error.position :][:3].lower() if error.position is not None else ""
-    is_wrong_catalog = error.sqlstate in (NO_TABLE, NO_SCHEMA) and at_fault == "pg_" != dialect.prefix
+    used_pg_name = error.sqlstate in (NO_TABLE, NO_SCHEMA) and at_fault == "pg_"
+    is_wrong_catalog = used_pg_name and dialect.prefix == "sys_"
     if error.sqlstate in (SYNTAX_ERROR, NO_TYPE) and (advice := tool_instead(error.sql)):
         return advice
     if error.sqlstate in (SYNTAX_ERROR, NO_FUNCTION, NO_COLUMN) and _is_at_placeholder(error):

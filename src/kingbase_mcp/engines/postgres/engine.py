@@ -8,11 +8,11 @@ from kingbase_mcp.engines.postgres.catalog.catalog import PostgresCatalog
 from kingbase_mcp.engines.postgres.database import Cleanup, Postgres, Query, caller_settings, ours
 from kingbase_mcp.engines.postgres.dialect import introduce
 from kingbase_mcp.engines.postgres.guard.guard import Guard
-from kingbase_mcp.engines.postgres.params import fit_params
+from kingbase_mcp.engines.postgres.params import column_types, fit_params, with_types
 from kingbase_mcp.engines.postgres.wire.protocol import Step
 from kingbase_mcp.errors import DatabaseError
 from kingbase_mcp.model.params import Param
-from kingbase_mcp.model.result import Budget, Result, Row, Sink
+from kingbase_mcp.model.result import Budget, Result, Row, Sink, TypedColumns
 from kingbase_mcp.settings.database import DatabaseSettings
 from kingbase_mcp.sql.syntax import POSTGRES, Syntax
 
@@ -59,7 +59,7 @@ class PostgresEngine(Engine):
         return PostgresDiagnostics(self, self.database.for_diagnosis())
 
     async def check(self, sql: str, params: Sequence[Param] = (), schema: str | None = None) -> Checked:
-        return await self.guard.check(sql, tuple(params), await self.catalog.first_schema(schema))
+        return await self.guard.check(sql, tuple(params), await self.database.first_schema(schema))
 
     async def query(self, checked: Checked, budget: Budget) -> Result:
         return await self._read(checked, Step(checked.single_read().text, checked.params, budget=budget))
@@ -69,13 +69,21 @@ class PostgresEngine(Engine):
         steady = [Step(f"SET LOCAL {k} = {v}", own=True) for k, v in STEADY_SCANS.items() if k in known]
         return await self._read(checked, Step(checked.single_read().text, budget=budget), steady)
 
+    async def typed_columns(self, result: Result) -> TypedColumns:
+        return with_types(result.columns, await column_types(self.database, result.columns))
+
     async def stream(self, checked: Checked, sink: Sink) -> None:
+        sql = checked.single_read().text
+        # The types are asked for first, since the connection is busy once rows arrive.
+        described = await self._read(checked, Step(sql, describes_only=True))
+        types = await column_types(self.database, described.columns)
+
         def masked(columns: Sequence[str], rows: Sequence[Row]) -> None:
             piece = Result(columns, list(rows))
             self.guard.mask(ours(checked), piece)
-            sink(columns, piece.rows)
+            sink(with_types(columns, types), piece.rows)
 
-        await self._read(checked, Step(checked.single_read().text, checked.params, sink=masked))
+        await self._read(checked, Step(sql, checked.params, sink=masked))
 
     async def explain(self, checked: Checked, analyze: bool, form: PlanFormat, budget: Budget) -> Result:
         statement = checked.single_read() if analyze else checked.single()
@@ -143,5 +151,6 @@ class PostgresEngine(Engine):
                 return await self._read(await self.guard.recheck(checked), step, extra)
             await advise_on_limits(self.database, dialect, error)
             raise
-        self.guard.mask(checked, result)
+        if not step.describes_only:
+            self.guard.mask(checked, result)
         return result

@@ -1,7 +1,3 @@
-"""Apart from the engine, so that a configuration file does not import SQLite."""
+from kingbase_mcp.model.params import DeclaredText
 
-
-class DeclaredText(str):
-    """A parameter that the operator declared as text, so that its digits are not in doubt."""
-
-    __slots__ = ()
+__all__ = ["DeclaredText"]

@@ -14,7 +14,7 @@ from kingbase_mcp.engines.sqlite import guard
 from kingbase_mcp.engines.sqlite.catalog import SqliteCatalog
 from kingbase_mcp.engines.sqlite.params import typed_params
 from kingbase_mcp.engines.sqlite.pool import ReaderPool
-from kingbase_mcp.engines.sqlite.values import batches, collect, column_names
+from kingbase_mcp.engines.sqlite.values import batches, collect
 from kingbase_mcp.errors import Refusal
 from kingbase_mcp.model.params import Param
 from kingbase_mcp.model.result import Budget, Result, Sink
@@ -70,8 +70,7 @@ class SqliteEngine(Engine):
         """`sink` is called on the connection's thread."""
 
         def drain(cursor: sqlite3.Cursor) -> None:
-            columns = column_names(cursor)
-            for rows in batches(cursor):
+            for columns, rows in batches(cursor):
                 sink(columns, rows)
 
         await self._read(checked, drain)

@@ -4,7 +4,16 @@ import sqlite3
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from kingbase_mcp.model.result import Budget, Clipped, Result, Row, clip
+from kingbase_mcp.model.result import (
+    UNKNOWN_TYPE,
+    Budget,
+    Clipped,
+    ColumnType,
+    Result,
+    Row,
+    TypedColumns,
+    clip,
+)
 
 StoredValue = str | int | float | bytes | None
 
@@ -33,6 +42,16 @@ _TEXT: dict[type, Callable[[Any], str | None]] = {
 }
 
 
+# SQLite's values have types and its columns do not, so a column is typed by what it is seen to hold.
+_TYPE_OF_VALUES = {
+    frozenset([int]): ColumnType("INTEGER", "integer"),
+    frozenset([float]): ColumnType("REAL", "number"),
+    frozenset([int, float]): ColumnType("NUMERIC", "number"),
+    frozenset([str]): ColumnType("TEXT", "text"),
+    frozenset([bytes]): ColumnType("BLOB", "binary"),
+}
+
+
 def as_text(value: StoredValue, longest: int) -> str | None:
     if isinstance(value, bytes) and 2 * len(value) + 3 > longest:
         return Clipped(_blob(value[:longest])[:longest], len(value))
@@ -46,7 +65,8 @@ def column_names(cursor: sqlite3.Cursor) -> list[str]:
 
 def collect(cursor: sqlite3.Cursor, budget: Budget) -> Result:
     """Reads row by row, since any one of them may be huge."""
-    result = Result(column_names(cursor))
+    result = Result()
+    seen = set()
     longest = budget.cell or budget.characters
     for values in cursor:
         if len(result.rows) == budget.rows or result.characters > budget.characters:
@@ -58,27 +78,38 @@ def collect(cursor: sqlite3.Cursor, budget: Budget) -> Result:
                 for value in values
             ]
         )
+        seen.add(tuple(map(type, values)))
         size = _size(row)
         if size > longest:
             row = tuple([cell and clip(cell, longest) for cell in row])
             size = _size(row)
         result.rows.append(row)
         result.characters += size
+    result.columns = _typed_columns(cursor, seen)
     return result
 
 
-def batches(cursor: sqlite3.Cursor, characters: int = 100_000) -> Iterator[list[Row]]:
-    """All the rows, whole. The last batch may be empty."""
+def batches(cursor: sqlite3.Cursor, characters: int = 100_000) -> Iterator[tuple[TypedColumns, list[Row]]]:
+    """All the rows, whole, with the types of the values so far. The last batch may be empty."""
+    seen = set()
     batch: list[Row] = []
     size = 0
     for values in cursor:
         row = tuple([_TEXT[type(value)](value) for value in values])
+        seen.add(tuple(map(type, values)))
         batch.append(row)
         size += _size(row) + len(row)
         if size >= characters:
-            yield batch
+            yield _typed_columns(cursor, seen), batch
             batch, size = [], 0
-    yield batch
+    yield _typed_columns(cursor, seen), batch
+
+
+def _typed_columns(cursor: sqlite3.Cursor, seen: set[tuple[type, ...]]) -> TypedColumns:
+    """`seen` has the Python types of each row's values."""
+    names = column_names(cursor)
+    held = (frozenset(row[at] for row in seen) - {type(None)} for at in range(len(names)))
+    return TypedColumns(names, [_TYPE_OF_VALUES.get(types, UNKNOWN_TYPE) for types in held])
 
 
 def _size(row: Row) -> int:

@@ -64,16 +64,11 @@ class PostgresCatalog(Catalog):
     def __init__(self, database: Postgres) -> None:
         self._database = database
 
-    async def first_schema(self, typed: str | None) -> str | None:
-        """The schema to search before the others: the one asked for, or DB_SCHEMA."""
-        typed = typed or self._database.settings.db_schema
-        return next(iter(await self._database.usable_schemas(typed)), None) if typed else None
-
     async def search_path(self) -> Sequence[str]:
-        return await self._database.search_path(await self.first_schema(None))
+        return await self._database.search_path(await self._database.first_schema(None))
 
     async def exact_schema(self, typed: str) -> str:
-        return await self.first_schema(typed) or typed
+        return await self._database.first_schema(typed) or typed
 
     async def schemas(self) -> Result:
         (rows,) = await self._database.fetch(Query(SCHEMAS))

@@ -3,7 +3,7 @@
 pg8000's query methods take several round trips, convert values, hold every row and cannot be cancelled.
 """
 
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from functools import lru_cache
 from hashlib import blake2s
 from itertools import pairwise
@@ -12,10 +12,12 @@ from typing import NamedTuple
 
 from kingbase_mcp.errors import DatabaseError, Refusal
 from kingbase_mcp.model.params import Param
-from kingbase_mcp.model.result import Budget, Clipped, Result, Row, Sink
+from kingbase_mcp.model.result import Budget, Clipped, Result, Row
 from kingbase_mcp.sql.redaction import mask_secrets
 
 BindValue = Param | Sequence[Param]
+TypeId = tuple[int, int]
+"""A type's oid, and its modifier, such as a length."""
 
 
 class Step(NamedTuple):
@@ -27,7 +29,7 @@ class Step(NamedTuple):
     """A fixed text of ours: worth keeping prepared, and its column names are not asked for."""
     budget: Budget | None = None
     """Rows past it are skipped. With none, all rows are kept."""
-    sink: Sink | None = None
+    sink: Callable[[Sequence[str], Sequence[Row]], None] | None = None
     describes_only: bool = False
     """It is not run. Its result has a row for each placeholder, with the oid of its type."""
 
@@ -110,7 +112,7 @@ def _element(value: Param) -> str:
 
 
 _header = Struct("!Bi").unpack_from
-_oid = Struct("!I").unpack_from
+_column_facts = Struct("!IxxIxxi").unpack_from
 COMPLETE, EMPTY, COLUMNS, ERROR, NOTICE, PARAMETERS, READY, COPY_IN, COPY_OUT = b"CITENtZGH"
 GIANT = 1 << 18
 """A message of more bytes than this is read only as far as it is wanted."""
@@ -239,16 +241,19 @@ class BatchReply:
 
 
 class Columns(list[str]):
-    """A result's column names."""
+    """A result's column names, with what else the row description says of them."""
 
     def __init__(self, description: bytes) -> None:
         self.tables: list[int] = []
         """The oid of the relation that each is taken straight from, or 0."""
+        self.type_ids: list[TypeId] = []
         at = 2
         while at < len(description):
             end = description.index(0, at)
             self.append(description[at:end].decode(errors="replace"))
-            self.tables += _oid(description, end + 1)
+            table, type_oid, modifier = _column_facts(description, end + 1)
+            self.tables.append(table)
+            self.type_ids.append((type_oid, modifier))
             at = end + 19
 
 
