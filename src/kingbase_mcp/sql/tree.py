@@ -128,8 +128,12 @@ class Span:
 
     @property
     def text(self) -> str:
-        """On one line, without comments."""
-        return joined(self.tokens)
+        """On one line, without comments, and with no space just inside round brackets."""
+        pieces = [self.first.text] if self else []
+        for before, token in pairwise(self.tokens):
+            is_apart = token.start > before.end and before.key != "(" and token.key != ")"
+            pieces.append(f" {token.text}" if is_apart else token.text)
+        return "".join(pieces)
 
     def source(self, sql: str) -> str:
         """Exactly as it is written in `sql`, the text that was tokenized."""
@@ -207,10 +211,3 @@ class Span:
 
     def _until(self, stop: int) -> "Span":
         return Span(self.tree, self.start, min(stop, self.stop))
-
-
-def joined(tokens: Sequence[Token], texts: Sequence[str] = ()) -> str:
-    """The tokens, or other `texts` in their places, with a space wherever the source has a gap."""
-    ends = [tokens[0].start if tokens else 0, *(token.end for token in tokens)]
-    parts = zip(tokens, texts or [token.text for token in tokens], ends, strict=False)
-    return "".join(f" {text}" if text and token.start > end else text for token, text, end in parts)

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, zip_longest
 
-from kingbase_mcp.engines.sqlite.phrases import Phrase, between_commas, fold, one_line, starting_at
 from kingbase_mcp.model.schema import Column, Constraint
 from kingbase_mcp.sql.lexer import ASCII_LOWER, tokenize
 from kingbase_mcp.sql.quoting import show_name
 from kingbase_mcp.sql.syntax import SQLITE, words
+from kingbase_mcp.sql.tree import Span, Tree
 
 _CLAUSES = words("CONSTRAINT PRIMARY UNIQUE CHECK FOREIGN REFERENCES NOT NULL DEFAULT COLLATE AS")
 _SAME_CLAUSE = {("SET", "NULL"), ("SET", "DEFAULT"), ("NOT", "NULL")}
@@ -18,97 +18,96 @@ _NO_ACTION = re.compile(r"ON (DELETE|UPDATE) NO ACTION ?", re.IGNORECASE)
 _show = partial(show_name, syntax=SQLITE)
 
 
-def from_keyword(key: str, sql: str) -> Phrase:
+def span_of(sql: str) -> Span:
     # SQLite lets a last comment go unclosed, and the lexer does not.
-    return starting_at(key, fold(tokenize(f"{sql}\n/**/", SQLITE)))
+    return Tree(tokenize(f"{sql}\n/**/", SQLITE), SQLITE).span()
 
 
 class TableDefinition:
     """Adds to the columns what only the CREATE TABLE says, and gathers its constraints and options."""
 
     def __init__(self, sql: str, columns: Sequence[Column]) -> None:
-        self._sql, self._columns = sql, columns
         self.constraints: list[Constraint] = []
         self.autoincrement = False
-        self._spellings = {column.name.translate(ASCII_LOWER): column.name for column in self._columns}
-        body, *options = from_keyword("(", self._sql)
-        self.options = one_line(options).upper()
-        entries = list(between_commas(body.inside))
-        for index, entry in enumerate(entries):
-            if index < len(self._columns):
-                self._read(entry[1:], self._columns[index])
-            else:
-                self._read(entry, None)
+        self._spellings = {column.name.translate(ASCII_LOWER): column.name for column in columns}
+        rest = span_of(sql).find("(")
+        entries = rest.take_node().inside.split(",")
+        self.options = rest.text.upper()
+        for entry, column in zip_longest(entries, columns[: len(entries)]):
+            self._read(entry, column)
         comments = comments_in(sql)
         self.comment = comments.get(TABLE) or None
         for index, column in enumerate(columns):
             column.comment = comments.get(index) or None
 
-    def _read(self, entry: Phrase, column: Column | None) -> None:
+    def _read(self, entry: Span, column: Column | None) -> None:
+        if column:
+            entry.take_node()
         own = [column.name] if column else []
         columns, name = own, ""
         for clause in _clauses(entry):
-            key, brackets = clause[0].key, starting_at("(", clause)
-            if key == "CONSTRAINT":
-                name = clause[1].name
+            key, brackets = clause.key, clause.find("(").take_node()
+            if clause.take("CONSTRAINT"):
+                name = clause.take_node().name
                 continue
             if key in ("PRIMARY", "UNIQUE", "FOREIGN") and brackets:
-                columns = [self._spelling(item) for item in between_commas(brackets[0].inside)]
+                columns = [self._spelling(item) for item in brackets.inside.split(",")]
             if key == "PRIMARY":
-                self.autoincrement = "AUTOINCREMENT" in (part.key for part in (*clause, *clause[-1].inside))
+                self.autoincrement = clause.has("AUTOINCREMENT")
             if key == "FOREIGN":
                 continue
             if constraint := _constraint(name, columns, clause):
                 self.constraints.append(constraint)
             elif column and key == "AS":
-                column.generated = f"generated {one_line(brackets[:1])}"
+                column.generated = f"generated {brackets.text}"
             elif column and key == "COLLATE":
-                column.type = f"{column.type} {one_line(clause[:2])}".lstrip()
+                column.type = f"{column.type} {_first(2, clause)}".lstrip()
             columns, name = own, ""
 
-    def _spelling(self, item: Phrase) -> str:
-        while item[0].inside:
-            item = item[0].inside
-        return self._spellings.get(item[0].name.translate(ASCII_LOWER), item[0].name)
+    def _spelling(self, item: Span) -> str:
+        while item.inside:
+            item = item.inside
+        name = item.take_node().name
+        return self._spellings.get(name.translate(ASCII_LOWER), name)
 
 
-def _clauses(entry: Phrase) -> Iterator[Phrase]:
+def _clauses(entry: Span) -> Iterator[Span]:
     """Without a column's type, which comes before the first."""
-    keys = ["", *(part.key for part in entry), ""]
+    key = entry.tree.key
     starts = [
-        index
-        for index, (before, key, after) in enumerate(zip(keys, keys[1:], keys[2:], strict=False))
-        if key in _CLAUSES and (before, key) not in _SAME_CLAUSE and (key, after) != ("NOT", "DEFERRABLE")
+        at
+        for at in (node.start for node in entry if node.key in _CLAUSES)
+        if (key(at - 1), key(at)) not in _SAME_CLAUSE and (key(at), key(at + 1)) != ("NOT", "DEFERRABLE")
     ]
-    return (entry[start:end] for start, end in pairwise([*starts, len(entry)]))
+    return (entry.tree.span(start, stop) for start, stop in pairwise([*starts, entry.stop]))
 
 
-def _constraint(name: str, columns: Sequence[str], clause: Phrase) -> Constraint | None:
+def _constraint(name: str, columns: Sequence[str], clause: Span) -> Constraint | None:
     listed = ", ".join(map(_show, columns))
-    match clause[0].key:
+    key = f"({listed}) {_first(3, clause.find('ON'))}".rstrip()  # With its ON CONFLICT
+    match clause.take("CHECK", "PRIMARY", "UNIQUE", "REFERENCES"):
         case "CHECK":
-            return Constraint(name, "check", columns, f"CHECK {one_line(clause[1:2])}")
+            return Constraint(name, "check", columns, f"CHECK {clause.take_node().text}")
         case "PRIMARY":
-            return Constraint(
-                name, "primary key", columns, f"PRIMARY KEY ({listed}) {_on_conflict(clause)}".rstrip()
-            )
+            return Constraint(name, "primary key", columns, f"PRIMARY KEY {key}")
         case "UNIQUE":
-            return Constraint(name, "unique", columns, f"UNIQUE ({listed}) {_on_conflict(clause)}".rstrip())
+            return Constraint(name, "unique", columns, f"UNIQUE {key}")
         case "REFERENCES":
             return Constraint(name, "foreign key", columns, f"FOREIGN KEY ({listed}) {_references(clause)}")
     return None
 
 
-def _on_conflict(clause: Phrase) -> str:
-    return one_line(starting_at("ON", clause)[:3])
+def _references(rest: Span) -> str:
+    target = _show(rest.take_node().name)
+    if rest.key == "(":
+        items = rest.take_node().inside.split(",")
+        target += f"({', '.join(_show(item.take_node().name) for item in items)})"
+    return f"REFERENCES {target} {_NO_ACTION.sub('', rest.text)}".rstrip()
 
 
-def _references(clause: Phrase) -> str:
-    target, rules = _show(clause[1].name), clause[2:]
-    if rules and rules[0].key == "(":
-        target += f"({', '.join(_show(item[0].name) for item in between_commas(rules[0].inside))})"
-        rules = rules[1:]
-    return f"REFERENCES {target} {_NO_ACTION.sub('', one_line(rules))}".rstrip()
+def _first(count: int, span: Span) -> str:
+    """The text of that many tokens."""
+    return span.tree.span(span.start, min(span.start + count, span.stop)).text
 
 
 TABLE = -1

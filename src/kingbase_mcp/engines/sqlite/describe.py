@@ -6,9 +6,8 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from operator import itemgetter
 
-from kingbase_mcp.engines.sqlite.ddl import TableDefinition, from_keyword
+from kingbase_mcp.engines.sqlite.ddl import TableDefinition, span_of
 from kingbase_mcp.engines.sqlite.errors import unless_unreadable
-from kingbase_mcp.engines.sqlite.phrases import one_line
 from kingbase_mcp.engines.sqlite.relations import SCHEMA, Estimator, Relation, named, rowid_name
 from kingbase_mcp.model.schema import Column, Index, Name, Referrer, Table
 from kingbase_mcp.sql.lexer import ASCII_LOWER
@@ -60,10 +59,9 @@ def _table(connection: sqlite3.Connection, relation: Relation, estimator: Estima
     table.notes += notes
     table.columns = [Column(name, kind, bool(not_null), default) for name, kind, not_null, default in found]
     if relation.kind == "view":
-        query = from_keyword("AS", relation.sql)[1:]
-        table.definition = relation.sql[query[0].token.start : query[-1].end] if query else relation.sql
+        table.definition = span_of(relation.sql).after("AS").source(relation.sql) or relation.sql
     elif relation.kind == "virtual table":
-        table.notes.append(one_line(from_keyword("USING", relation.sql)))
+        table.notes.append(span_of(relation.sql).find("USING").text)
     elif found:
         _add_definition(connection, table, relation.sql)
     return table
@@ -90,13 +88,15 @@ def _add_definition(connection: sqlite3.Connection, table: Table, sql: str) -> N
 
 def _index(connection: sqlite3.Connection, name: str, sql: str | None) -> Index:
     if sql:
-        return Index(name, one_line(from_keyword("(", sql)), unique=sql.startswith("CREATE UNIQUE"))
+        return Index(name, span_of(sql).find("(").text, unique=sql.startswith("CREATE UNIQUE"))
     columns = connection.execute("SELECT name FROM pragma_index_info(?)", [name]).fetchall()
     return Index(name, f"({', '.join(show_name(column, SQLITE) for (column,) in columns)})", unique=True)
 
 
 def _trigger(name: str, sql: str) -> str:
-    text = one_line(from_keyword("TRIGGER", sql)[2:]).replace("\n", " ")
+    rest = span_of(sql).after("TRIGGER")
+    rest.take_name()
+    text = rest.text.replace("\n", " ")
     if len(text) > TRIGGER_CHARACTERS:
         text = f"{text[:TRIGGER_CHARACTERS]}… (the rest is in sqlite_master.sql)"
     return f"trigger {show_name(name, SQLITE)} {text}"

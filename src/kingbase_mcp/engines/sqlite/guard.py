@@ -1,14 +1,14 @@
-"""What is refused before SQLite runs it, and which mode the rest needs. The authorizer stands behind it."""
+"""Refuses SQL before SQLite runs it, or says which mode it needs. The authorizer is a second check."""
 
 import sqlite3
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import pairwise
 
 from kingbase_mcp.access import Mode
 from kingbase_mcp.engines.base import Checked
 from kingbase_mcp.engines.sqlite.connection import REFUSED_FUNCTIONS, only_reports
 from kingbase_mcp.engines.sqlite.params import storable
-from kingbase_mcp.engines.sqlite.phrases import fold, starting_at
 from kingbase_mcp.errors import DatabaseError, Refusal
 from kingbase_mcp.model.params import Param
 from kingbase_mcp.sql.commands import WRITES
@@ -20,7 +20,7 @@ _PRAGMAS_THAT_MAINTAIN = words(
     "application_id incremental_vacuum journal_mode optimize user_version wal_checkpoint"
 )
 """Unlike a connection's settings, what these change is kept in the file."""
-_BEFORE_TARGET = words("OR ABORT FAIL IGNORE REPLACE ROLLBACK INTO FROM")
+_BEFORE_TARGET = ("OR", "ABORT", "FAIL", "IGNORE", "REPLACE", "ROLLBACK", "INTO", "FROM")
 
 
 def check(sql: str, params: Sequence[Param], schema: str | None) -> Checked:
@@ -55,15 +55,14 @@ def require_real_names(connection: sqlite3.Connection, statement: Statement, par
 def _writes_catalog(statement: Statement) -> bool:
     if statement.verb not in WRITES:
         return False
-    parts = fold(statement.tokens)
-    # The target is the first name after the verb, or the second if that is its schema.
-    target = [part for part in starting_at(statement.verb, parts)[1:] if part.key not in _BEFORE_TARGET]
-    name = target[2:3] if len(target) > 2 and target[1].key == "." else target[:1]
-    return any(part.name.lower().startswith("sqlite_") for part in name)
+    rest = statement.span().after(statement.verb)
+    while rest.take(*_BEFORE_TARGET):
+        pass
+    return rest.take_name().name.lower().startswith("sqlite_")
 
 
 def _judge(statement: Statement) -> Statement:
-    for token, before in zip(statement.tokens[1:], statement.tokens, strict=False):
+    for before, token in pairwise(statement.tokens):
         if token.kind is PLACEHOLDER and token.text[0] != "?":
             # SQLite would number $2, $1 in order of appearance, and so swap their values.
             raise Refusal(f"On SQLite, write placeholders as ? or ?1, not {token.text[:40]}.")
@@ -73,13 +72,11 @@ def _judge(statement: Statement) -> Statement:
 
 
 def _judge_pragma(statement: Statement) -> Statement:
-    parts = fold(statement.tokens)[1:]
-    if len(parts) > 2 and parts[1].key == ".":
-        parts = parts[2:]
-    if not parts:
+    rest = statement.span().after("PRAGMA")
+    if not rest:
         raise Refusal("Syntax error: PRAGMA needs a name after it.")
-    name = parts[0].name.lower()
-    if only_reports(name, has_argument=len(parts) > 1):
+    name = rest.take_name().name.lower()
+    if only_reports(name, has_argument=bool(rest)):
         return statement
     if name in _PRAGMAS_THAT_MAINTAIN:
         return replace(statement, level=Mode.ADMIN, cause=f"This PRAGMA {name}")

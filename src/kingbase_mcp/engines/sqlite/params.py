@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from kingbase_mcp.engines.sqlite.comparisons import Need, Span, placeholder_uses, typed_aliases
+from kingbase_mcp.engines.sqlite.comparisons import Operand, ValueType, placeholder_uses, typed_aliases
 from kingbase_mcp.engines.sqlite.connection import PROBE_COLLATION
 from kingbase_mcp.engines.sqlite.declared_text import DeclaredText
 from kingbase_mcp.engines.sqlite.errors import primary_code
@@ -20,7 +20,7 @@ from kingbase_mcp.errors import Refusal
 from kingbase_mcp.model.params import Param
 from kingbase_mcp.sql.statements import Statement
 
-MOST_SEARCHED = 64
+_MOST_SEARCHED = 64
 """Finding which operands lack an affinity compiles the statement about twice for each."""
 
 _INTEGERS = range(-(2**63), 2**63)
@@ -30,7 +30,7 @@ _COMPARING_OPCODES = ("Eq", "Ne")
 _AFFINITY_MASK, _TEXT_AFFINITY = 0x47, 0x42
 
 
-class Spelling(NamedTuple):
+class _Spelling(NamedTuple):
     pattern: re.Pattern[str]
     meaning: str
     remedy: str
@@ -38,7 +38,7 @@ class Spelling(NamedTuple):
     """Those under which the string compares as meant."""
 
 
-_NUMBER = Spelling(
+_NUMBER = _Spelling(
     re.compile(r"\s*[+-]?(\d+(\.\d*)?|\.\d+)(e[+-]?\d+)?\s*", re.ASCII | re.IGNORECASE),
     "a number",
     "CAST(? AS NUMERIC)",
@@ -46,8 +46,8 @@ _NUMBER = Spelling(
 )
 _SPELLINGS = (
     _NUMBER,
-    Spelling(re.compile("true|false", re.IGNORECASE), "a boolean", "TRUE or FALSE", (_TEXT_AFFINITY,)),
-    Spelling(re.compile("X'[0-9A-F]*'", re.IGNORECASE), "a blob", "the X'..' itself", (_TEXT_AFFINITY,)),
+    _Spelling(re.compile("true|false", re.IGNORECASE), "a boolean", "TRUE or FALSE", (_TEXT_AFFINITY,)),
+    _Spelling(re.compile("X'[0-9A-F]*'", re.IGNORECASE), "a blob", "the X'..' itself", (_TEXT_AFFINITY,)),
 )
 
 
@@ -65,16 +65,16 @@ def typed_params(
         return values
     compiler = _Compiler(connection, statement, params)
     uses = {index: each for index, each in placeholder_uses(statement.tokens).items() if index in doubtful}
-    operands = {spelling: set[Span]() for spelling in doubtful.values()}
+    operands = {spelling: set[Operand]() for spelling in doubtful.values()}
     for index, each in uses.items():
-        operands[doubtful[index]].update(use for use in each if isinstance(use, Span))
-    known = {spelling: compiler.needs(sorted(spans), spelling) for spelling, spans in operands.items()}
+        operands[doubtful[index]].update(use for use in each if isinstance(use, Operand))
+    known = {spelling: compiler.needs(sorted(places), spelling) for spelling, places in operands.items()}
     for index, each in uses.items():
         spelling, text = doubtful[index], params[index]
-        needs = {known[spelling][use] if isinstance(use, Span) else use for use in each}
-        if spelling is _NUMBER and needs == {Need.NUMBER}:
+        needs = {known[spelling][use] if isinstance(use, Operand) else use for use in each}
+        if spelling is _NUMBER and needs == {ValueType.NUMBER}:
             values[index] = _number(str(text))
-        elif Need.NUMBER in needs or (Need.UNKNOWN in needs and not isinstance(text, DeclaredText)):
+        elif ValueType.NUMBER in needs or (ValueType.UNKNOWN in needs and not isinstance(text, DeclaredText)):
             connection.execute(f"EXPLAIN {statement.text}", params).close()  # A fault in the SQL comes first.
             raise Refusal(
                 f"Parameter {index + 1} could be text or {spelling.meaning}, which SQLite compares "
@@ -84,7 +84,7 @@ def typed_params(
     return values
 
 
-def _spelling(value: Param) -> Spelling | None:
+def _spelling(value: Param) -> _Spelling | None:
     return next(
         (each for each in _SPELLINGS if isinstance(value, str) and each.pattern.fullmatch(value)), None
     )
@@ -103,34 +103,36 @@ class _Compiler:
     statement: Statement
     params: Sequence[Param]
 
-    def needs(self, operands: Sequence[Span], spelling: Spelling) -> dict[Span, Need]:
+    def needs(self, operands: Sequence[Operand], spelling: _Spelling) -> dict[Operand, ValueType]:
         if self._have_affinity(operands, spelling):
-            return dict.fromkeys(operands, Need.TEXT)
-        if len(operands) > MOST_SEARCHED:
-            return dict.fromkeys(operands, Need.UNKNOWN)
+            return dict.fromkeys(operands, ValueType.TEXT)
+        if len(operands) > _MOST_SEARCHED:
+            return dict.fromkeys(operands, ValueType.UNKNOWN)
         if len(operands) > 1:
             half = len(operands) // 2
             return self.needs(operands[:half], spelling) | self.needs(operands[half:], spelling)
         # A name that gains an affinity when an expression is cast stands for that expression.
-        for need in (Need.NUMBER, Need.TEXT):
+        for need in (ValueType.NUMBER, ValueType.TEXT):
             expressions = self._aliases.get((operands[0].name, need))
             if expressions and self._have_affinity(operands, spelling, cast=expressions):
                 return {operands[0]: need}
-        return {operands[0]: Need.UNKNOWN}
+        return {operands[0]: ValueType.UNKNOWN}
 
     @cached_property
-    def _aliases(self) -> dict[tuple[str, Need], list[Span]]:
+    def _aliases(self) -> dict[tuple[str, ValueType], list[Operand]]:
         return typed_aliases(self.statement.tokens)
 
-    def _have_affinity(self, operands: Sequence[Span], spelling: Spelling, cast: Sequence[Span] = ()) -> bool:
+    def _have_affinity(
+        self, operands: Sequence[Operand], spelling: _Spelling, cast: Sequence[Operand] = ()
+    ) -> bool:
         """Puts each in a comparison that no index can serve, which a collation marks in the program."""
         if not operands:
             return True
         before, after = defaultdict[int, str](str), defaultdict[int, str](str)
-        for spans, (opening, closing) in ((operands, _MARKED), (cast, _CAST)):
-            for span in spans:
-                before[span.start] += opening
-                after[span.end] = closing + after[span.end]
+        for places, (opening, closing) in ((operands, _MARKED), (cast, _CAST)):
+            for place in places:
+                before[place.start] += opening
+                after[place.end] = closing + after[place.end]
         probe = " ".join(before[each.start] + each.text + after[each.end] for each in self.statement.tokens)
         try:
             program = self.connection.execute(f"EXPLAIN {probe}", self.params).fetchall()

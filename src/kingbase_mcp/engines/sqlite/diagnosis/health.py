@@ -15,9 +15,8 @@ from kingbase_mcp.engines.index_rules import (
     supporting,
     unindexed_key,
 )
-from kingbase_mcp.engines.sqlite.ddl import from_keyword
+from kingbase_mcp.engines.sqlite.ddl import span_of
 from kingbase_mcp.engines.sqlite.errors import primary_code, unless_unreadable
-from kingbase_mcp.engines.sqlite.phrases import one_line
 from kingbase_mcp.engines.sqlite.relations import Estimator, Relation, listed
 from kingbase_mcp.model.report import CRITICAL, WARNING, Finding, size
 from kingbase_mcp.sql.quoting import quote_name, show_name
@@ -49,7 +48,7 @@ def index_shapes(connection: sqlite3.Connection, table: str) -> list[IndexShape]
         keys, variety = [row[4:] for row in group], None
         if is_partial or any(number == -2 for number, *_ in keys):  # Only its text tells of an expression.
             [(sql,)] = connection.execute("SELECT sql FROM sqlite_master WHERE name = ?", [name]).fetchall()
-            variety = one_line(from_keyword("(", sql))
+            variety = span_of(sql).find("(").text
         # An index is read backwards as well as forwards, so each direction counts against the first.
         orders = tuple((column, collation, desc == keys[0][-1]) for _, column, collation, desc in keys)
         shapes.append(IndexShape(name, orders, unique, origin != "c", variety, is_partial))
