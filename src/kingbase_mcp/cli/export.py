@@ -15,12 +15,12 @@ from time import monotonic
 from kingbase_mcp.access import LOCAL_CALLER
 from kingbase_mcp.cli.options import settings_from
 from kingbase_mcp.cli.startup import databases_of, open_engine, run_service
-from kingbase_mcp.engines.base import Engine
+from kingbase_mcp.engines.base import DataSource, Engine
 from kingbase_mcp.errors import Failure, Refusal, SettingsError
 from kingbase_mcp.model.result import Budget, Row
 from kingbase_mcp.render.files import Csv, JsonLines
 from kingbase_mcp.server.dispatch import Dispatcher
-from kingbase_mcp.server.service import DataSource, Service
+from kingbase_mcp.server.service import Service
 from kingbase_mcp.server.streams import STDERR, STDOUT, BackgroundWriter
 from kingbase_mcp.settings.database import LONGEST_TIMEOUT_MS, DatabaseSettings
 from kingbase_mcp.settings.server import Settings

@@ -9,9 +9,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from kingbase_mcp.engines.base import Engine
+from kingbase_mcp.engines.base import DataSource, Engine
 from kingbase_mcp.server.built_in import BUILT_IN_PROMPTS, BUILT_IN_RESOURCES
-from kingbase_mcp.server.service import DataSource, Service
+from kingbase_mcp.server.service import Service
 from kingbase_mcp.server.streams import LogHandler
 from kingbase_mcp.settings.database import DatabaseSettings
 from kingbase_mcp.settings.server import Settings

@@ -6,7 +6,7 @@ from time import monotonic
 from typing import Any, TypeVar
 
 from kingbase_mcp.engines.base import Engine
-from kingbase_mcp.tools.base import Call, Work
+from kingbase_mcp.tools.base import Call, CallBody
 
 MOST_ENTRIES = 256
 
@@ -30,9 +30,9 @@ class Cache:
     """A reply is shared only by callers who were given the same scoped engine."""
 
     def __init__(self) -> None:
-        self._entries: dict[tuple[Work[Any], Engine, str], Entry] = {}
+        self._entries: dict[tuple[CallBody[Any], Engine, str], Entry] = {}
 
-    def keep(self, run: Work[T], seconds: float) -> Work[T]:
+    def keep(self, run: CallBody[T], seconds: float) -> CallBody[T]:
         async def cached(call: Call, arguments: Any) -> Any:
             key = run, call.engine, repr(arguments)
             entry = self._entries.pop(key, None)

@@ -1,11 +1,8 @@
 """The configuration file's keys and errors. People keep these files, so a key never changes its meaning."""
 
 import re
-import tomllib
-import unicodedata
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from decimal import Decimal
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
@@ -22,7 +19,8 @@ from pydantic import (
 
 from kingbase_mcp.errors import Failure, SettingsError
 from kingbase_mcp.settings.fields import AnyCase, Group, ModeName
-from kingbase_mcp.settings.sources import first_problem, read_text
+from kingbase_mcp.settings.sources import first_problem
+from kingbase_mcp.settings.toml import read_toml
 
 M = TypeVar("M", bound=BaseModel)
 
@@ -176,26 +174,9 @@ def check_name(name: str) -> None:
 
 
 def _read(path: Path) -> ServerFile:
-    text = read_text(path)
-    try:
-        tables = tomllib.loads(text, parse_float=Decimal)
-    except tomllib.TOMLDecodeError as error:
-        raise ConfigError(f"not valid TOML: {error}. {_syntax_advice(str(error), text)}") from None
+    tables = read_toml(path)
     if not tables:
         raise ConfigError("it declares nothing; `kingbase-mcp-server new DIR` writes one to start from")
     if str(tables.get("format", FORMAT)) != str(FORMAT):
         raise ConfigError(f"this version reads format {FORMAT}; write that, or upgrade the server", "format")
     return read_table(ServerFile, tables)
-
-
-def _syntax_advice(error: str, text: str) -> str:
-    if place := re.search(r"line (\d+), column (\d+)", error):
-        found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
-        if not found.isascii():
-            name = unicodedata.name(found, "special character").lower()
-            return f"That is a {name}; quotes, and all that is outside them, should be ASCII."
-    if "Unescaped" in error or "hex value" in error:
-        return "Put text that holds a backslash in 'single quotes'."
-    if "twice" in error or "overwrite" in error:
-        return "Each heading, and each key under it, may be there once."
-    return """Write [a.heading] or key = "value"; text of several lines goes between ''' and '''."""

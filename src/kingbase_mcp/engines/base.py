@@ -218,3 +218,35 @@ class Engine(ABC):
 
     def warm_up(self) -> None:  # noqa: B027
         """May start connecting in the background, before there is an event loop."""
+
+
+class DataSource:
+    """One database. Its engine is private, so nothing can be read from it except on behalf of a caller."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self.settings = engine.settings
+
+    def engine_for(self, caller: Caller) -> Engine:
+        return self._engine.scoped(caller)
+
+    @property
+    def syntax(self) -> Syntax:
+        return self._engine.syntax
+
+    @property
+    def introduction(self) -> str:
+        return self._engine.introduction
+
+    def connections(self) -> dict[str, int]:
+        return self._engine.connections()
+
+    def warm_up(self) -> None:
+        self._engine.warm_up()
+
+    async def ping(self) -> None:
+        """Raises a Failure if the database does not answer."""
+        await self._engine.status()
+
+    async def close(self) -> None:
+        await self._engine.close()

@@ -8,7 +8,7 @@ from heapq import nlargest
 from kingbase_mcp.engines.base import Catalog
 from kingbase_mcp.errors import DatabaseError, Failure
 from kingbase_mcp.model.schema import Name, Table
-from kingbase_mcp.sql.quoting import quote_name
+from kingbase_mcp.sql.quoting import show_name
 from kingbase_mcp.sql.syntax import POSTGRES
 
 _PART = r'"(?:[^"]|"")+"|`(?:[^`]|``)+`|\[[^\]]+\]|[^."`,\s](?:[^."`,]*[^."`,\s])?'
@@ -135,9 +135,7 @@ def _nearest_tables(wanted: str, names: Sequence[Name]) -> str:
 
 
 def _listed(names: Sequence[Name]) -> str:
-    def show(part: str | None) -> str:
-        plain = part and part.isidentifier() and part == part.lower()
-        return str(part) if plain else quote_name(str(part), POSTGRES)
-
-    listed = ", ".join(f"{show(schema)}.{show(name)}" for schema, name in names[:MOST_CANDIDATES])
-    return listed + (f" and {len(names) - MOST_CANDIDATES} more" if len(names) > MOST_CANDIDATES else "")
+    shown = (".".join(show_name(str(part), POSTGRES) for part in name) for name in names[:MOST_CANDIDATES])
+    return ", ".join(shown) + (
+        f" and {len(names) - MOST_CANDIDATES} more" if len(names) > MOST_CANDIDATES else ""
+    )

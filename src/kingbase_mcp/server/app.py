@@ -43,7 +43,7 @@ def build_server(dispatcher: Dispatcher) -> Server[Any]:
         return dispatcher.input_schema(dispatcher.tools[name]) if name in dispatcher.tools else None
 
     content = ContentHandlers(dispatcher)
-    server: Server[Any] = Server(
+    return Server(
         NAME,
         version=__version__,
         instructions=_instructions(dispatcher.service),
@@ -57,8 +57,6 @@ def build_server(dispatcher: Dispatcher) -> Server[Any]:
         on_get_prompt=content.get_prompt,
         on_completion=content.complete,
     )
-    server.middleware.clear()  # OpenTelemetry's, which costs every call and has no exporter here
-    return server
 
 
 def _instructions(service: Service) -> str:

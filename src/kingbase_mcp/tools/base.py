@@ -107,9 +107,9 @@ class Arguments(BaseModel):
 
 
 T = TypeVar("T")
-Work = Callable[[Call, Any], Awaitable[T]]
+CallBody = Callable[[Call, Any], Awaitable[T]]
 """The body of a tool, a resource or a prompt."""
-Run = Work[Reply]
+Run = CallBody[Reply]
 
 
 @dataclass(frozen=True)

@@ -15,20 +15,21 @@ from typing import Any, Self
 
 import mcp_types as types
 from mcp.server.lowlevel import Server
-from mcp.shared.jsonrpc_dispatcher import cancelled_request_id_from_params
-from mcp.shared.message import SessionMessage
 
 from kingbase_mcp.server.app import MAX_MESSAGE_BYTES
 from kingbase_mcp.server.streams import BackgroundWriter
-from kingbase_mcp.transport.conversation import (
+from kingbase_mcp.transport.sdk_adapter import (
     CANCELLED,
     Channel,
     Conversation,
     Malformed,
     RpcResponse,
+    SdkLoop,
+    cancelled_id,
     decode,
     encode,
     error_reply,
+    set_middleware,
 )
 
 LAST_ANSWERS_SECONDS = 2
@@ -36,6 +37,7 @@ LAST_ANSWERS_SECONDS = 2
 
 
 async def serve_stdio(server: Server[Any]) -> None:
+    set_middleware(server)
     await _Client(server).serve()
 
 
@@ -45,8 +47,8 @@ class _Client:
     def __init__(self, server: Server[Any]) -> None:
         self._server = server
         self._pipes = Pipes(MAX_MESSAGE_BYTES, self._receive)
-        self._route = Channel(self._send)
-        self._listener: Conversation | _SdkLoop | None = None
+        self._channel = Channel(self._send)
+        self._listener: Conversation | SdkLoop | None = None
         self._unanswered: set[types.RequestId | None] = set()
 
     async def serve(self) -> None:
@@ -75,61 +77,21 @@ class _Client:
                 return
             self._unanswered.add(message.id)
             self._listener = self._listener or self._listener_for(message)
-            self._listener.start(message, self._route)
+            self._listener.start(message, self._channel)
         elif self._listener:
             if isinstance(message, types.JSONRPCNotification) and message.method == CANCELLED:
-                self._unanswered.discard(cancelled_request_id_from_params(message.params))
-            self._listener.deliver(message, self._route)
+                self._unanswered.discard(cancelled_id(message))
+            self._listener.deliver(message, self._channel)
 
-    def _listener_for(self, opening: types.JSONRPCRequest) -> "Conversation | _SdkLoop":
+    def _listener_for(self, opening: types.JSONRPCRequest) -> Conversation | SdkLoop:
         if opening.method == "initialize":
             return Conversation(self._server)
-        return _SdkLoop(self._server, self._send)
+        return SdkLoop(self._server, self._send)
 
     def _send(self, message: types.JSONRPCMessage) -> None:
         if isinstance(message, RpcResponse):
             self._unanswered.discard(message.id)
         self._pipes.write(encode(message) + b"\n")
-
-
-class _SdkLoop:
-    """Takes messages as a conversation does, and is both of the streams that the SDK's server runs on."""
-
-    def __init__(self, server: Server[Any], send: Callable[[types.JSONRPCMessage], None]) -> None:
-        self._send = send
-        self._inbox: asyncio.Queue[types.JSONRPCMessage | None] = asyncio.Queue()
-        self._running = asyncio.create_task(server.run(self, self, server.create_initialization_options()))
-
-    def deliver(self, message: types.JSONRPCMessage, route: Channel) -> None:
-        self._inbox.put_nowait(message)
-
-    start = deliver
-
-    async def end(self) -> None:
-        self._inbox.put_nowait(None)
-        await self._running
-
-    async def receive(self) -> SessionMessage | Exception:
-        if message := await self._inbox.get():
-            return SessionMessage(message)
-        raise StopAsyncIteration
-
-    __anext__ = receive
-
-    async def send(self, item: SessionMessage) -> None:
-        self._send(item.message)
-
-    async def aclose(self) -> None:
-        pass
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        pass
 
 
 PIECE = 1 << 16

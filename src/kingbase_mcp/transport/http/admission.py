@@ -4,20 +4,20 @@ import asyncio
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
+from typing import Any
 
 import anyio
 import mcp_types as types
 from mcp import MCPError
-from mcp.server.context import CallNext, HandlerResult
 from starlette.requests import Request
 from starlette.types import Message
 
 from kingbase_mcp.server.app import MAX_MESSAGE_BYTES
 from kingbase_mcp.server.context import Context
-from kingbase_mcp.transport.conversation import TOO_LONG, check_size
 from kingbase_mcp.transport.http.authentication import SHARED_NAMES
 from kingbase_mcp.transport.http.fairness import current_party
 from kingbase_mcp.transport.http.rejection import RETRY_SOON, Rejection
+from kingbase_mcp.transport.sdk_adapter import TOO_LONG, CallNext, check_size
 
 MOST_BODY_BYTES = 4 * MAX_MESSAGE_BYTES
 """One caller gets half, which holds the largest message and its values."""
@@ -59,7 +59,7 @@ class Admission:
             if not self._by_party[party]:
                 del self._by_party[party]
 
-    async def supervise(self, ctx: Context, call_next: CallNext) -> HandlerResult:
+    async def supervise(self, ctx: Context, call_next: CallNext) -> Any:
         """Middleware for the SDK's server, so that a call that is stopped is answered on any transport."""
         current_party.set(ctx.request.scope.get("party", "") if ctx.request else "")
         with anyio.CancelScope() as handler:

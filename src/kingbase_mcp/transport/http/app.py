@@ -12,7 +12,6 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from kingbase_mcp.server.app import build_server
 from kingbase_mcp.server.dispatch import Dispatcher
 from kingbase_mcp.server.service import Service
-from kingbase_mcp.transport.conversation import Malformed, encode
 from kingbase_mcp.transport.http.admission import Admission, BodyReader
 from kingbase_mcp.transport.http.authentication import METADATA_PATH, Authentication
 from kingbase_mcp.transport.http.console import Console
@@ -21,6 +20,7 @@ from kingbase_mcp.transport.http.fairness import share_pools
 from kingbase_mcp.transport.http.network import NetworkChecks
 from kingbase_mcp.transport.http.rejection import Rejection
 from kingbase_mcp.transport.http.status import Metrics, StatusPages
+from kingbase_mcp.transport.sdk_adapter import Malformed, encode, set_middleware
 
 PROBES = {"/health", "/ready"}
 MCP_METHODS = ["POST", "GET", "DELETE"]
@@ -33,7 +33,7 @@ class Application:
         settings, dispatcher = service.settings, Dispatcher(share_pools(service))
         self.admission = Admission(settings.max_concurrent_calls)
         server = build_server(dispatcher)
-        server.middleware.append(self.admission.supervise)
+        set_middleware(server, self.admission.supervise)
         self.endpoints = Endpoints(server, settings, self.admission)
         self._authentication = authentication
         self._console = console

@@ -2,10 +2,9 @@
 
 import logging
 import re
-import tomllib
 from hashlib import sha256
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, ValidationError, model_validator
 from starlette.requests import Request
@@ -19,6 +18,7 @@ from kingbase_mcp.settings.http import HttpSettings
 from kingbase_mcp.settings.server import Settings
 from kingbase_mcp.settings.sources import first_problem, read_text
 from kingbase_mcp.settings.token import new_token, read_or_create_token
+from kingbase_mcp.settings.toml import read_toml
 from kingbase_mcp.transport.http.provider import SCOPES, IdentityProvider
 from kingbase_mcp.transport.http.rejection import Rejection
 
@@ -170,7 +170,7 @@ class TokensFile:
 
     def _read(self) -> dict[str, Caller]:
         try:
-            callers = _parse_tokens_file(read_text(self._path))
+            callers = _parse_tokens_file(read_toml(self._path))
         except SettingsError as error:
             raise SettingsError(f"MCP_TOKENS_FILE: {error}") from None
         except ValueError as error:
@@ -180,8 +180,7 @@ class TokensFile:
         return callers
 
 
-def _parse_tokens_file(text: str) -> dict[str, Caller]:
-    document = tomllib.loads(text)
+def _parse_tokens_file(document: dict[str, Any]) -> dict[str, Caller]:
     if document.pop("version", TOKENS_FILE_FORMAT) not in (TOKENS_FILE_FORMAT, str(TOKENS_FILE_FORMAT)):
         raise ValueError(f"this release reads only version = {TOKENS_FILE_FORMAT}")
     people = document.pop("tokens", {})

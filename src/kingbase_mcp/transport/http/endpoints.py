@@ -6,7 +6,6 @@ from typing import Any
 
 import mcp_types as types
 from mcp.server.lowlevel import Server
-from mcp.server.streamable_http import REQUEST_CANCELLED, check_accept_headers
 from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 from starlette.requests import Request
@@ -15,10 +14,16 @@ from starlette.types import Send
 
 from kingbase_mcp.server.app import MAX_MESSAGE_BYTES
 from kingbase_mcp.settings.http import HttpSettings
-from kingbase_mcp.transport.conversation import RpcResponse, decode, encode
 from kingbase_mcp.transport.http.admission import Admission
 from kingbase_mcp.transport.http.rejection import Rejection
 from kingbase_mcp.transport.http.sessions import Session, Sessions
+from kingbase_mcp.transport.sdk_adapter import (
+    REQUEST_CANCELLED,
+    RpcResponse,
+    accepts_event_stream,
+    decode,
+    encode,
+)
 
 SESSION_HEADER = "mcp-session-id"
 MAX_INITIALIZE_BYTES = 128 * 2**10
@@ -54,7 +59,7 @@ class Endpoints:
         if self._stateless or (version and version not in HANDSHAKE_PROTOCOL_VERSIONS):
             if request.method != "POST":  # The SDK would hold a stream open, as a call that never ends.
                 raise Rejection(405, "With no session, there is only POST.", {"Allow": "POST"})
-            manager = self._streaming if check_accept_headers(request)[1] else self._json_only
+            manager = self._streaming if accepts_event_stream(request) else self._json_only
             with self._admission.admit(request):
                 await manager.handle_request(request.scope, request.receive, send)
         elif request.method == "POST":
@@ -102,7 +107,7 @@ class Endpoints:
             if message.method == "initialize":
                 with self._admission.admit(request):
                     return await self._initialize(message, request, send)
-            session, can_stream = self._session_of(request), check_accept_headers(request)[1]
+            session, can_stream = self._session_of(request), accepts_event_stream(request)
             with (
                 self._admission.admit(request, session.id),
                 session.call(message, request, can_stream) as outbox,

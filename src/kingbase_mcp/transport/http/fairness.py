@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 
 from kingbase_mcp.errors import Overloaded
 from kingbase_mcp.server.service import Service
-from kingbase_mcp.tools.base import Call, Decision, Person, Work
+from kingbase_mcp.tools.base import Call, CallBody, Decision, Person
 
 WAIT_SECONDS = 10
 
@@ -25,7 +25,7 @@ def share_pools(service: Service) -> Service:
     """The same service, in which everything that may use a database keeps to its caller's share."""
     shares: WeakValueDictionary[tuple[str, str, bool], asyncio.Semaphore] = WeakValueDictionary()
 
-    def within_share(run: Work[T]) -> Work[T]:
+    def within_share(run: CallBody[T]) -> CallBody[T]:
         async def wait_and_run(call: Call, arguments: Any) -> T:
             # A diagnosis has a share of its own, since it is how a caller learns why their calls are stuck.
             is_diagnosis = call.tool == "kb_diagnose"

@@ -3,7 +3,7 @@
 import mcp_types as types
 from starlette.responses import Response
 
-from kingbase_mcp.transport.conversation import encode, error_reply
+from kingbase_mcp.transport.sdk_adapter import encode, error_reply
 
 RETRY_SOON = {"Retry-After": "1"}
 

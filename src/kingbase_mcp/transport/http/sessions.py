@@ -13,14 +13,20 @@ from typing import Any
 
 import mcp_types as types
 from mcp.server.lowlevel import Server
-from mcp.server.streamable_http import REQUEST_CANCELLED
 from starlette.requests import Request
 from starlette.types import Receive, Send
 
 from kingbase_mcp.settings.http import HttpSettings
-from kingbase_mcp.transport.conversation import Channel, Conversation, RpcResponse, encode, error_reply
 from kingbase_mcp.transport.http.authentication import SHARED_NAMES
 from kingbase_mcp.transport.http.rejection import RETRY_SOON, Rejection
+from kingbase_mcp.transport.sdk_adapter import (
+    REQUEST_CANCELLED,
+    Channel,
+    Conversation,
+    RpcResponse,
+    encode,
+    error_reply,
+)
 
 PING_SECONDS = 15
 """Keeps a proxy from closing a quiet stream, and finds out when its client has gone."""

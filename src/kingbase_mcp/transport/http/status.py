@@ -12,9 +12,9 @@ from time import monotonic
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
+from kingbase_mcp.engines.base import DataSource
 from kingbase_mcp.errors import Failure
 from kingbase_mcp.server.dispatch import Dispatcher
-from kingbase_mcp.server.service import DataSource
 from kingbase_mcp.tools.base import Call
 from kingbase_mcp.transport.http.admission import Admission
 from kingbase_mcp.transport.http.rejection import Rejection

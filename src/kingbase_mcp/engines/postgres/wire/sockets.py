@@ -1,4 +1,8 @@
-"""A socket to a server, and TLS on it as libpq's `sslmode` means it."""
+"""A socket to a server, and TLS on it as libpq's `sslmode` means it.
+
+pg8000 can open the socket itself, but it sets neither TCP_NODELAY nor the keepalive times, and it cannot
+fall back to plain text once it is given a certificate or a CA, as `prefer` must.
+"""
 
 import socket
 import ssl

@@ -1,6 +1,8 @@
 """JSON-RPC messages to and from the SDK's server, on any transport.
 
-The SDK's own loop passes every message through several tasks and streams, which a small call feels.
+The SDK's own loop passes every message through several tasks and streams, which a small call feels. Going
+around it takes parts of `mcp` that are private or provisional. No other module uses such a part, and
+tests/protocol/test_sdk_contract.py checks what this one relies on.
 """
 
 import asyncio
@@ -9,18 +11,19 @@ import re
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from secrets import token_hex
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import anyio
 import mcp_types as types
 from mcp import MCPError
+from mcp.server import context, streamable_http
 from mcp.server.connection import Connection
 from mcp.server.lowlevel import Server
 from mcp.server.runner import ServerRunner, modern_error_data
 from mcp.shared.dispatcher import CallOptions
 from mcp.shared.exceptions import NoBackChannelError
 from mcp.shared.jsonrpc_dispatcher import cancelled_request_id_from_params, progress_token_from_params
-from mcp.shared.message import ServerMessageMetadata
+from mcp.shared.message import ServerMessageMetadata, SessionMessage
 from mcp.shared.transport_context import TransportContext
 from mcp_types.version import LATEST_HANDSHAKE_VERSION
 from pydantic import ValidationError
@@ -38,6 +41,23 @@ _FIRST_ID = rb"[^{]*\{[^{]*?" + _ID + rb"[,}]"
 _LAST_ID = _ID + rb"(?:,[^{}]*)?\}\s*\Z"
 
 RpcResponse = types.JSONRPCResponse | types.JSONRPCError
+
+
+REQUEST_CANCELLED = streamable_http.REQUEST_CANCELLED
+CallNext = context.CallNext
+
+
+def set_middleware(server: Server[Any], *middleware: context.ServerMiddleware[Any]) -> None:
+    """They replace OpenTelemetry's, which costs every call."""
+    server.middleware[:] = middleware
+
+
+def accepts_event_stream(request: Request) -> bool:
+    return streamable_http.check_accept_headers(request)[1]
+
+
+def cancelled_id(notification: types.JSONRPCNotification) -> types.RequestId | None:
+    return cancelled_request_id_from_params(notification.params)
 
 
 class Malformed(Exception):
@@ -110,14 +130,17 @@ class Exchange:
     """The SDK's DispatchContext."""
 
     def __init__(
-        self, message: types.JSONRPCRequest | types.JSONRPCNotification, route: Channel, questions: Questions
+        self,
+        message: types.JSONRPCRequest | types.JSONRPCNotification,
+        channel: Channel,
+        questions: Questions,
     ) -> None:
         self.request_id = message.id if isinstance(message, types.JSONRPCRequest) else None
-        over_http = route.request is not None
-        self.message_metadata = ServerMessageMetadata(request_context=route.request) if over_http else None
-        self.can_send_request = route.can_ask
+        over_http = channel.request is not None
+        self.message_metadata = ServerMessageMetadata(request_context=channel.request) if over_http else None
+        self.can_send_request = channel.can_ask
         self._params = message.params
-        self._route = route
+        self._channel = channel
         self._questions = questions
 
     @property
@@ -130,7 +153,7 @@ class Exchange:
         return anyio.Event()
 
     async def notify(self, method: str, params: RpcParams, opts: CallOptions | None = None) -> None:
-        self._route.send(types.JSONRPCNotification(jsonrpc="2.0", method=method, params={**(params or {})}))
+        self._channel.send(types.JSONRPCNotification(jsonrpc="2.0", method=method, params={**(params or {})}))
 
     async def progress(self, progress: float, total: float | None = None, message: str | None = None) -> None:
         if (token := progress_token_from_params(self._params)) is not None:
@@ -146,7 +169,7 @@ class Exchange:
             jsonrpc="2.0", id=token_hex(8), method=method, params={**(params or {})}
         )
         self._questions[question.id] = asyncio.Future()
-        self._route.send(question)
+        self._channel.send(question)
         try:
             answer, sender = await self._questions[question.id]
         except asyncio.CancelledError:
@@ -154,7 +177,7 @@ class Exchange:
             raise
         finally:
             del self._questions[question.id]
-        if sender.mode < self._route.caller.mode:
+        if sender.mode < self._channel.caller.mode:
             raise MCPError(types.INVALID_REQUEST, f"the answer came with a token for {sender.mode} only")
         if isinstance(answer, types.JSONRPCError):
             raise MCPError.from_error_data(answer.error)
@@ -168,30 +191,30 @@ class Conversation:
         no_channel = Connection.from_envelope(LATEST_HANDSHAKE_VERSION, None, None).outbound
         self._runner = ServerRunner(server, Connection.for_loop(no_channel, session_id=session_id), None)
         self._questions: Questions = {}
-        self._notices: set[asyncio.Future[None]] = set()
+        self._notifications: set[asyncio.Future[None]] = set()
 
-    def start(self, message: types.JSONRPCRequest, route: Channel) -> asyncio.Task[None]:
+    def start(self, message: types.JSONRPCRequest, channel: Channel) -> asyncio.Task[None]:
         """A call that is cancelled sends no answer."""
 
         def forget(task: asyncio.Task[None]) -> None:
-            if self.calls.get(message.id) is task:  # A hasty client may have used the id again.
+            if self.calls.get(message.id) is task:  # The client may have used the id again already.
                 del self.calls[message.id]
 
-        task = self.calls[message.id] = asyncio.create_task(self._answer(message, route))
+        task = self.calls[message.id] = asyncio.create_task(self._answer(message, channel))
         task.add_done_callback(forget)
         return task
 
-    def deliver(self, message: types.JSONRPCNotification | RpcResponse, route: Channel) -> None:
+    def deliver(self, message: types.JSONRPCNotification | RpcResponse, channel: Channel) -> None:
         if isinstance(message, RpcResponse):
             if (question := self._questions.get(message.id)) and not question.done():
-                question.set_result((message, route.caller))
+                question.set_result((message, channel.caller))
         elif message.method == CANCELLED:
-            self.cancel(cancelled_request_id_from_params(message.params))
+            self.cancel(cancelled_id(message))
         else:
-            exchange = Exchange(message, route, self._questions)
+            exchange = Exchange(message, channel, self._questions)
             task = asyncio.ensure_future(self._runner.on_notify(exchange, message.method, message.params))
-            self._notices.add(task)
-            task.add_done_callback(self._notices.discard)
+            self._notifications.add(task)
+            task.add_done_callback(self._notifications.discard)
 
     def cancel(self, request_id: types.RequestId | None) -> None:
         # Only once, or it would interrupt the call's own cleaning up.
@@ -206,11 +229,51 @@ class Conversation:
         self.cancel_all()
         await asyncio.gather(*self.calls.values(), return_exceptions=True)
 
-    async def _answer(self, message: types.JSONRPCRequest, route: Channel) -> None:
-        exchange = Exchange(message, route, self._questions)
+    async def _answer(self, message: types.JSONRPCRequest, channel: Channel) -> None:
+        exchange = Exchange(message, channel, self._questions)
         try:
             result = await self._runner.on_request(exchange, message.method, message.params)
         except Exception as error:
-            route.send(types.JSONRPCError(jsonrpc="2.0", id=message.id, error=modern_error_data(error)))
+            channel.send(types.JSONRPCError(jsonrpc="2.0", id=message.id, error=modern_error_data(error)))
         else:
-            route.send(types.JSONRPCResponse(jsonrpc="2.0", id=message.id, result=result))
+            channel.send(types.JSONRPCResponse(jsonrpc="2.0", id=message.id, result=result))
+
+
+class SdkLoop:
+    """Takes messages as a conversation does, and is both of the streams that the SDK's server runs on."""
+
+    def __init__(self, server: Server[Any], send: Callable[[types.JSONRPCMessage], None]) -> None:
+        self._send = send
+        self._inbox: asyncio.Queue[types.JSONRPCMessage | None] = asyncio.Queue()
+        self._running = asyncio.create_task(server.run(self, self, server.create_initialization_options()))
+
+    def deliver(self, message: types.JSONRPCMessage, channel: Channel) -> None:
+        self._inbox.put_nowait(message)
+
+    start = deliver
+
+    async def end(self) -> None:
+        self._inbox.put_nowait(None)
+        await self._running
+
+    async def receive(self) -> SessionMessage | Exception:
+        if message := await self._inbox.get():
+            return SessionMessage(message)
+        raise StopAsyncIteration
+
+    __anext__ = receive
+
+    async def send(self, item: SessionMessage) -> None:
+        self._send(item.message)
+
+    async def aclose(self) -> None:
+        pass
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        pass
