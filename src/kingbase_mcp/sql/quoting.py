@@ -5,6 +5,7 @@ import re
 from kingbase_mcp.errors import Refusal
 from kingbase_mcp.sql.lexer import place, tokenize
 from kingbase_mcp.sql.syntax import NOT_COLUMNS_BY_FAMILY, Syntax, words
+from kingbase_mcp.sql.tree import BRACKETS, Tree
 
 _WORD = re.compile(r"(?![\d$])[\w$]+")
 
@@ -32,7 +33,6 @@ def quote_literal(text: str, syntax: Syntax) -> str:
 
 
 _LATER_CLAUSES = words("LIMIT OFFSET FETCH FOR UNION INTERSECT EXCEPT INTO")
-_CLOSERS = {"(": ")", "[": "]"}
 
 
 def require_fragment(text: str, syntax: Syntax, what: str) -> None:
@@ -43,16 +43,13 @@ def require_fragment(text: str, syntax: Syntax, what: str) -> None:
         raise Refusal(f"{what}: {refusal}") from None
     if not tokens:
         raise Refusal(f"{what} holds no SQL. Leave it out, or give an expression.")
-    expected: list[str] = []
-    for token in tokens:
-        if token.key in _CLOSERS:
-            expected.append(_CLOSERS[token.key])
-        elif expected and token.key == expected[-1]:
-            expected.pop()
-        elif token.key in (")", "]", ";") or (token.key in _LATER_CLAUSES and not expected):
+    tree = Tree(tokens, syntax)
+    for at, token in enumerate(tokens):
+        closes_nothing = token.key in (")", "]") and tree.closer(tree.opener(at)) != at
+        if closes_nothing or token.key == ";" or (token.key in _LATER_CLAUSES and tree.opener(at) < 0):
             raise Refusal(
                 f"{what} cannot hold the {token.key} at {place(text, token.start)}. "
                 "Give only that clause's expressions, or use kb_query."
             )
-    if expected:
-        raise Refusal(f"{what} lacks a closing {expected[-1]}.")
+    if tree.unclosed:
+        raise Refusal(f"{what} lacks a closing {BRACKETS[tree.unclosed[-1].key]}.")

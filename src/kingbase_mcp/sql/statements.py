@@ -55,7 +55,7 @@ def parse(sql: str, syntax: Syntax) -> tuple[Statement, ...]:
     tokens = tokenize(sql, syntax)
     keys = [token.key for token in tokens]
     statements: list[Statement] = []
-    for first, end in spans(keys, syntax):
+    for first, end in _boundaries(Tree(tokens, syntax), keys):
         if len(statements) == MOST_STATEMENTS:
             raise Refusal(f"The SQL has over {MOST_STATEMENTS:,} statements. Send it in parts.")
         own = tokens[first:end]
@@ -71,7 +71,7 @@ def parse(sql: str, syntax: Syntax) -> tuple[Statement, ...]:
 
 
 def _classify(sql: str, tokens: list[Token], keys: list[str], syntax: Syntax) -> tuple[str, Need]:
-    if is_block(keys, syntax):
+    if _is_block(keys, syntax):
         return "DO", Need(Mode.ADMIN, "An anonymous block")
     if keys[0] != "EXPLAIN":
         return _command(sql, tokens, keys, syntax)
@@ -85,7 +85,7 @@ def _classify(sql: str, tokens: list[Token], keys: list[str], syntax: Syntax) ->
 
 
 def _command(sql: str, tokens: list[Token], keys: list[str], syntax: Syntax) -> tuple[str, Need]:
-    verb = keys[0] if keys[0] not in ("(", "WITH") else _main_verb(keys)
+    verb = keys[0] if keys[0] not in ("(", "WITH") else _main_verb(Tree(tokens, syntax), keys)
     may_be_foreign = verb in _FOREIGN_STARTS and not (syntax.family == "mysql" and verb.isalpha())
     if may_be_foreign and (advice := tool_instead(sql[tokens[0].start : tokens[-1].end])):
         raise Refusal(f"That is a command of another database or of a shell. {advice}")
@@ -103,17 +103,14 @@ def _command(sql: str, tokens: list[Token], keys: list[str], syntax: Syntax) -> 
     return verb, nested if nested and nested.level > own.level else own
 
 
-def _main_verb(keys: list[str]) -> str:
+def _main_verb(tree: Tree, keys: list[str]) -> str:
     start = next((index for index, key in enumerate(keys) if key != "("), 0)
     if keys[start] != "WITH":
         return keys[start]
-    depth = 0
-    for index in range(start + 1, len(keys)):
-        key = keys[index]
-        depth += (key == "(") - (key == ")")
-        names_something = keys[index - 1] in _BEFORE_NAME and keys[index - 2] not in ("SET", "USING")
-        if not depth and key in _AFTER_WITH and not names_something:
-            return key
+    for at in (node.start for node in tree.span(start + 1) if node.key in _AFTER_WITH):
+        is_name = keys[at - 1] in _BEFORE_NAME and keys[at - 2] not in ("SET", "USING")
+        if not is_name:
+            return keys[at]
     return "SELECT"
 
 
@@ -148,14 +145,14 @@ _TRANSACTION_WORDS = words("; TRANSACTION TRAN WORK ISOLATION READ NOT DEFERRABL
 _PROGRAMS = words("FUNCTION PROCEDURE PROC PACKAGE TRIGGER BODY")
 
 
-def spans(keys: Sequence[str], syntax: Syntax) -> Iterator[tuple[int, int]]:
+def _boundaries(tree: Tree, keys: Sequence[str]) -> Iterator[tuple[int, int]]:
     """Each statement's first token and the one after its last, given the tokens' keys."""
     start = 0
     while start < len(keys):
-        if is_block(keys[start : start + 2], syntax):
+        if _is_block(keys[start : start + 2], tree.syntax):
             end = len(keys)
         elif keys[start] == "CREATE":
-            end = _end_of_definition(keys, start, syntax)
+            end = _end_of_definition(tree, keys, start)
         else:
             try:
                 end = keys.index(";", start)
@@ -166,30 +163,27 @@ def spans(keys: Sequence[str], syntax: Syntax) -> Iterator[tuple[int, int]]:
         start = end + 1
 
 
-def is_block(keys: Sequence[str], syntax: Syntax) -> bool:
+def _is_block(keys: Sequence[str], syntax: Syntax) -> bool:
     """KingbaseES runs a bare BEGIN ... END or DECLARE ... as one statement, like DO."""
     if not syntax.kingbase or len(keys) < 2:
         return False
     return keys[0] == "DECLARE" or (keys[0] == "BEGIN" and keys[1] not in _TRANSACTION_WORDS)
 
 
-def _end_of_definition(keys: Sequence[str], start: int, syntax: Syntax) -> int:
+def _end_of_definition(tree: Tree, keys: Sequence[str], start: int) -> int:
     is_program = not _PROGRAMS.isdisjoint(keys[start + 1 : start + 5])
-    depth, in_body = 0, False
-    for index in range(start + 1, len(keys)):
-        key, before = keys[index], keys[index - 1]
-        depth += (key == "(") - (key == ")")
+    syntax, in_body = tree.syntax, False
+    for node in tree.span(start + 1):
+        key, before = node.key, keys[node.start - 1]
         if in_body:
             in_body = not (key == "END" and before in (";", "ATOMIC"))
-        elif depth > 0:
-            continue
         elif key == ";":
-            return index
+            return node.start
         elif is_program and syntax.family == "sqlite":
             in_body = key == "BEGIN"
         elif is_program:
             in_body = key == "ATOMIC" and before == "BEGIN"
-            if syntax.kingbase and (key == "BEGIN" or (before in ("AS", "IS") and key)):
+            if syntax.kingbase and (key == "BEGIN" or (before in ("AS", "IS") and key not in ("", "("))):
                 # An unquoted PL/SQL body has no end that can be found without parsing it.
                 break
     return len(keys)

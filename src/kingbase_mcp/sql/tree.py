@@ -52,6 +52,12 @@ class Tree:
     def inside(self, opener: int) -> "Span":
         return Span(self, opener + 1, self.closer(opener))
 
+    @property
+    def unclosed(self) -> list[Token]:
+        """The brackets that are never closed."""
+        tokens = enumerate(self.tokens)
+        return [token for at, token in tokens if token.key in self.brackets and at not in self._closers]
+
     @cached_property
     def depth(self) -> int:
         """How deeply the brackets nest."""
@@ -62,25 +68,25 @@ class Tree:
         return max(depths.values())
 
     @cached_property
-    def _openers(self) -> list[int]:
-        openers, unclosed = [], [(-1, "no key")]
-        for at, token in enumerate(self.tokens):
-            opener, closing = unclosed[-1]
-            openers.append(opener)
-            if token.key == closing:
-                unclosed.pop()
-            elif token.key in self.brackets:
-                unclosed.append((at, self.brackets[token.key]))
-        return openers
+    def _closers(self) -> dict[int, int]:
+        closers, unclosed, brackets = {}, list[tuple[int, str]](), self.brackets
+        for at, (_, key, _, _) in enumerate(self.tokens):
+            if key in brackets:
+                unclosed.append((at, brackets[key]))
+            elif unclosed and key == unclosed[-1][1]:
+                closers[unclosed.pop()[0]] = at
+        return closers
 
     @cached_property
-    def _closers(self) -> dict[int, int]:
-        tokens = self.tokens
-        return {
-            opener: at
-            for at, opener in enumerate(self._openers)
-            if opener >= 0 and tokens[at].key == self.brackets[tokens[opener].key]
-        }
+    def _openers(self) -> list[int]:
+        openers, opener, closed = [], -1, set(self._closers.values())
+        for at, token in enumerate(self.tokens):
+            openers.append(opener)
+            if token.key in self.brackets:
+                opener = at
+            elif at in closed:
+                opener = openers[opener]
+        return openers
 
 
 @dataclass(slots=True)

@@ -1,6 +1,6 @@
 """Reads the conditions of a verbose plan, which the server writes fully bracketed and qualified."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -9,8 +9,7 @@ from kingbase_mcp.engines.postgres.diagnosis.tables import UNKNOWN_DISTINCT, Col
 from kingbase_mcp.sql.lexer import NUMBER, OPERATOR, STRING, Token, name_of, tokenize
 from kingbase_mcp.sql.quoting import show_name
 from kingbase_mcp.sql.syntax import Syntax, words
-
-Tokens = Sequence[Token]
+from kingbase_mcp.sql.tree import Span, Tree
 
 
 class KeyUse(Enum):
@@ -57,58 +56,55 @@ class ConditionReader:
         """`tables` are by alias."""
         self._tables, self._syntax = tables, syntax
 
-    def conjuncts(self, condition: str) -> list[Tokens]:
-        return split(tokenize(condition, self._syntax), "AND")
+    def conjuncts(self, condition: str) -> list[Span]:
+        return self._read(condition).unwrapped().split("AND")
 
-    def terms(self, tokens: Tokens) -> list[Term]:
+    def terms(self, comparison: Span) -> list[Term]:
         """How an index could serve one comparison. A join has a term for each side."""
-        tokens = _unwrapped(tokens)
-        keys = [token.key for token in tokens]
-        operators = _outside_brackets(tokens, lambda token: token.kind is OPERATOR)
+        comparison = comparison.unwrapped()
+        operators = [node.key for node in comparison if node.first.kind is OPERATOR]
         if len(operators) != 1:
-            subject = (
-                tokens[:-2]
-                if keys[-2:] in (["IS", "NULL"], ["IS", "TRUE"])
-                else tokens[keys[:1] == ["NOT"] :]
-            )
-            key = self.key(subject)
+            is_test = comparison.after("IS").text in ("NULL", "TRUE")
+            subject = comparison.before("IS") if is_test else comparison.after("NOT") or comparison
+            key = self._key(subject)
             return [Term(key, KeyUse.EQUAL)] if key else []
-        (at,) = operators
-        use, left, right = _USES.get(keys[at]), tokens[:at], tokens[at + 1 :]
-        if keys[at + 1] in ("ANY", "ALL"):
-            use = KeyUse.LIST if keys[at : at + 2] == ["=", "ANY"] else None
-        elif keys[at] == "~~" and right[0].kind is STRING and right[0].text[1] not in "%_":
+        (operator,) = operators
+        use, left, right = _USES.get(operator), comparison.before(operator), comparison.after(operator)
+        if right.key in ("ANY", "ALL"):
+            use = KeyUse.LIST if (operator, right.key) == ("=", "ANY") else None
+        elif operator == "~~" and right.first.kind is STRING and right.first.text[1] not in "%_":
             use = KeyUse.PREFIX
-        elif use is KeyUse.RANGE and keys[0] == "ROW":  # Paging by (a, b) > (1, 2) is a range of a.
-            left = split(left[1:], ",")[0]
+        elif use is KeyUse.RANGE and left.take("ROW"):  # Paging by (a, b) > (1, 2) is a range of a.
+            left = left.inside.before(",")
         sides = [(left, right), (right, left)] if use in (KeyUse.EQUAL, KeyUse.RANGE) else [(left, right)]
         return [
             Term(key, use)
             for side, other in sides
-            if use and (key := self.key(side)) and _suits(use, key.column)
-            if all(alias != key.alias for _, alias, _ in self._columns(other))
+            if use and (key := self._key(side)) and _suits(use, key.column)
+            if all(alias != key.alias for _, alias, _ in self._columns(other.tokens))
         ]
 
     def sort_key(self, text: str) -> IndexKey | None:
-        tokens = tokenize(text, self._syntax)
-        end = min(
-            _outside_brackets(tokens, lambda token: token.key in ("DESC", "NULLS")), default=len(tokens)
-        )
-        key = self.key(tokens[:end])
-        return key and key._replace(sql=" ".join([key.sql, *(token.key for token in tokens[end:])]))
+        span = self._read(text)
+        key, order = self._key(span.before("DESC", "NULLS")), span.find("DESC", "NULLS")
+        return key and key._replace(sql=f"{key.sql} {order.text}".rstrip())
 
     def extreme(self, output: str) -> IndexKey | None:
         """The argument of min() or max()."""
-        tokens = tokenize(output, self._syntax)
-        if not tokens or tokens[0].key not in ("MIN", "MAX"):
+        rest = self._read(output)
+        if not rest.take("MIN", "MAX"):
             return None
-        if len(tokens) == 4 and len(self._tables) == 1:  # Output is qualified only among several tables.
+        # Output is qualified only among several tables.
+        if len(rest.tokens) == 3 and len(self._tables) == 1:
             (alias,) = self._tables
-            return self.key(tokenize(f"{show_name(alias, self._syntax)}.{tokens[2].text}", self._syntax))
-        return self.key(tokens[1:])
+            rest = self._read(f"{show_name(alias, self._syntax)}.{rest.inside.text}")
+        return self._key(rest)
 
-    def key(self, tokens: Tokens) -> IndexKey | None:
-        tokens = _unwrapped(tokens)
+    def _read(self, text: str) -> Span:
+        return Tree(tokenize(text, self._syntax), self._syntax).span()
+
+    def _key(self, span: Span) -> IndexKey | None:
+        tokens = span.unwrapped().tokens
         found = list(self._columns(tokens))
         if len(found) != 1:
             return None
@@ -129,18 +125,12 @@ class ConditionReader:
         distinct = column.distinct if column.category == "S" else UNKNOWN_DISTINCT
         return IndexKey(alias, f"({joined(tokens, texts)})", ColumnStatistics("", type_, distinct))
 
-    def _columns(self, tokens: Tokens) -> Iterator[tuple[int, str, str]]:
+    def _columns(self, tokens: Sequence[Token]) -> Iterator[tuple[int, str, str]]:
         for at, (first, dot, second) in enumerate(zip(tokens, tokens[1:], tokens[2:], strict=False)):
             if dot.key == "." and first.is_name and second.is_name:
                 alias, name = name_of(first, self._syntax), name_of(second, self._syntax)
                 if alias in self._tables and name in self._tables[alias].columns:
                     yield at, alias, name
-
-
-def split(tokens: Tokens, word: str) -> list[Tokens]:
-    tokens = _unwrapped(tokens)
-    cuts = _outside_brackets(tokens, lambda token: token.key == word)
-    return [tokens[start + 1 : end] for start, end in zip([-1, *cuts], [*cuts, len(tokens)], strict=True)]
 
 
 def _result_type(parts: Sequence[str], column: ColumnStatistics) -> str | None:
@@ -161,18 +151,3 @@ def _suits(use: KeyUse, column: ColumnStatistics) -> bool:
     if use in (KeyUse.PREFIX, KeyUse.PATTERN):
         return column.type in _TEXT_TYPES
     return column.category != "G" and column.type not in ("json", "xid")
-
-
-def _outside_brackets(tokens: Tokens, is_wanted: Callable[[Token], bool]) -> list[int]:
-    found, depth = [], 0
-    for at, token in enumerate(tokens):
-        depth += (token.key in ("(", "[")) - (token.key in (")", "]"))
-        if not depth and is_wanted(token):
-            found.append(at)
-    return found
-
-
-def _unwrapped(tokens: Tokens) -> Tokens:
-    while tokens and tokens[0].key == "(" and _outside_brackets(tokens, bool) == [len(tokens) - 1]:
-        tokens = tokens[1:-1]
-    return tokens

@@ -4,17 +4,11 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from kingbase_mcp.engines.postgres.diagnosis.conditions import (
-    ConditionReader,
-    IndexKey,
-    KeyUse,
-    Term,
-    Tokens,
-    split,
-)
+from kingbase_mcp.engines.postgres.diagnosis.conditions import ConditionReader, IndexKey, KeyUse, Term
 from kingbase_mcp.engines.postgres.diagnosis.context import DiagnosticContext
 from kingbase_mcp.engines.postgres.diagnosis.tables import TableStatistics, read_tables
 from kingbase_mcp.engines.postgres.plan_tree import PlanNode, nodes
+from kingbase_mcp.sql.tree import Span
 
 MOST_SCANS = 40
 TYPICAL_LIMIT = 100
@@ -70,18 +64,19 @@ async def read_scans(context: DiagnosticContext, plan: PlanNode, generic: bool) 
     return list(scans.values())
 
 
-def _conditions(node: PlanNode, reader: ConditionReader, *labels: str) -> Iterator[Tokens]:
+def _conditions(node: PlanNode, reader: ConditionReader, *labels: str) -> Iterator[Span]:
     for label in labels:
         yield from reader.conjuncts(node[label]) if label in node else ()
 
 
 def _add_filters(scan: Scan, reader: ConditionReader) -> None:
-    def own(tokens: Tokens) -> list[Term]:
-        return [term for term in reader.terms(tokens) if term.key.alias == scan.node["Alias"]]
+    def own(comparison: Span) -> list[Term]:
+        return [term for term in reader.terms(comparison) if term.key.alias == scan.node["Alias"]]
 
     for condition in _conditions(scan.node, reader, "Index Cond", "Recheck Cond", "Filter"):
         branches = [
-            [term for part in split(branch, "AND") for term in own(part)] for branch in split(condition, "OR")
+            [term for part in branch.unwrapped().split("AND") for term in own(part)]
+            for branch in condition.unwrapped().split("OR")
         ]
         if len(branches) == 1 and branches[0]:
             scan.filters += [term for term in branches[0] if term not in scan.filters]

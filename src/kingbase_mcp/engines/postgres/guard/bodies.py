@@ -30,11 +30,8 @@ _HARMLESS_SETTING = re.compile(r"\w*WORK_MEM|ENABLE_\w+|\w+_COST|JIT|TIME|TIMEZO
 _SEMICOLON = Token(PUNCTUATION, ";", ";", 0)
 
 
-def read_statement(statement: Statement, syntax: Syntax) -> Code:
-    """A block is read as a body; any other statement's own level is known already."""
-    tokens = statement.tokens
-    if statement.verb != "DO":
-        return Code(tokens, syntax)
+def read_block(statement: Statement) -> Code:
+    tokens, syntax = statement.tokens, statement.syntax
     if tokens[0].key == "DO":
         languages = {after for before, after in pairwise(tokens) if before.key == "LANGUAGE"}
         names = {language.text.strip("'\"").lower() for language in languages}
@@ -67,7 +64,7 @@ def read_body(body: Sequence[Token], syntax: Syntax, procedural: bool, header: S
     code = Code(tokens, syntax)
     code.effects = effects
     if code.key(0) == "(":
-        code.parameters = {code.name(at) for parameter in code.arguments(-1) for at in parameter}
+        code.parameters = {code.name(at) for at in range(code.closer(0))}
     if "AUTONOMOUS_TRANSACTION" in code.names:
         effects.append(Effect("commits on its own, in an autonomous transaction"))
     return code

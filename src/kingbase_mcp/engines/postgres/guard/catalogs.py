@@ -51,6 +51,11 @@ def system_effects(code: Code, dialect: Dialect, shadowed: frozenset[str]) -> It
                 yield Effect(f"writes to the system catalog {name}", escapes=False)
 
 
+def catalog_names(dialect: Dialect) -> frozenset[str]:
+    """Code that has none of these upper-case names has no system effect, and names no system relation."""
+    return spellings(_CREDENTIAL_CATALOGS, dialect.syntax.kingbase) | _WRITES | _system_names(dialect)
+
+
 def is_harmless_member(package: str, name: str) -> bool:
     return bool(re.fullmatch(_HARMLESS_MEMBER, f"{package}.{name}".upper()))
 
@@ -63,12 +68,10 @@ def spellings(names: frozenset[str], kingbase: bool) -> frozenset[str]:
 def _write_targets(code: Code) -> Iterator[int]:
     for start, token in enumerate(code.tokens):
         if token.key in _WRITES and code.key(start - 1) != "FOR":
-            at = start + 1
+            rest = code.span(start + 1)
             for filler in ("INTO", "FROM", "ONLY", "("):
-                at += code.key(at) == filler
-            while code.key(at + 1) == ".":
-                at += 2
-            yield at
+                rest.take(filler)
+            yield rest.take_name().stop - 1
 
 
 def vendor_effects(code: Code, allowed: Collection[str]) -> Iterator[Effect]:

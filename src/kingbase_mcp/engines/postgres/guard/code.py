@@ -22,6 +22,7 @@ from kingbase_mcp.sql.lexer import (
     string_of,
 )
 from kingbase_mcp.sql.syntax import NOT_COLUMNS, RESERVED, Syntax, words
+from kingbase_mcp.sql.tree import Span, Tree
 
 
 class Effect(NamedTuple):
@@ -99,7 +100,7 @@ _SYNTAX = RESERVED | words("VALUES EXISTS COALESCE NULLIF GREATEST LEAST ROW INT
 _END = Token(OPERATOR, ",", "", 0)
 
 
-def find_mentions(tokens: Sequence[Token], syntax: Syntax) -> list[Mention]:
+def _find_mentions(tokens: Sequence[Token], syntax: Syntax) -> list[Mention]:
     found = []
     operators: set[str] = set()
     calls_bare = syntax.kingbase and (syntax.family != "pg" or syntax.folds_to_upper)
@@ -151,15 +152,10 @@ _NOT_FUNCTIONS = words("SELECT WITH VALUES TABLE ONLY LATERAL")
 _RENAMED_BY_PARSER = NOT_COLUMNS | words("TRIM TREAT EXTRACT")
 
 
-class Bracket(NamedTuple):
-    end: int
-    commas: list[int]
-
-
-class Code:
+class Code(Tree):
     def __init__(self, tokens: Sequence[Token], syntax: Syntax) -> None:
-        self.tokens, self.syntax = tokens, syntax
-        self.mentions = find_mentions(tokens, syntax)
+        super().__init__(tokens, syntax)
+        self.mentions = _find_mentions(tokens, syntax)
         self._keys = [name_of(token, syntax).upper() if token.kind is NAME else token.key for token in tokens]
         self.names = set(self._keys)
         """Every word and name in upper case, for quick tests."""
@@ -170,16 +166,6 @@ class Code:
     @property
     def has_query(self) -> bool:
         return not self.names.isdisjoint(("FROM", "TABLE", "USING"))
-
-    def key(self, at: int) -> str:
-        return self.tokens[at].key if 0 <= at < len(self.tokens) else ""
-
-    def name(self, at: int) -> str:
-        is_name = 0 <= at < len(self.tokens) and self.tokens[at].is_name
-        return name_of(self.tokens[at], self.syntax) if is_name else ""
-
-    def qualifier(self, at: int) -> str:
-        return self.name(at - 2) if self.key(at - 1) == "." else ""
 
     def key_before(self, at: int) -> str:
         """What stands before a name and its schema."""
@@ -204,12 +190,6 @@ class Code:
             return str(params[number - 1]) if 0 < number <= len(params) else None
         return string_of(token, self.syntax) if token.kind is STRING else None
 
-    def opener(self, closer: int) -> int:
-        return self._openers.get(closer, 0)
-
-    def closer(self, opener: int) -> int:
-        return self._brackets[opener].end
-
     def is_call(self, at: int) -> bool:
         """A table, alias or CTE with a list of columns looks like a call too."""
         before = self.key_before(at)
@@ -219,15 +199,12 @@ class Code:
             return False
         if self.key(at - 1) == ")" and not self.syntax.kingbase:
             return self.key(self.opener(at - 1) - 1) in _BRACKETS_BEFORE_CALL
-        end = self._brackets[at + 1].end
+        end = self.closer(at + 1)
         return not _CTE_BODY.match(" ".join(self.key(end + step) for step in range(1, 6)))
 
-    def arguments(self, at: int) -> list[range]:
-        """The tokens of each argument of the call whose name is at `at`."""
-        end, commas = self._brackets[at + 1]
-        if end == at + 2:
-            return []
-        return [range(left + 1, right) for left, right in zip([at + 1, *commas], [*commas, end], strict=True)]
+    def arguments(self, at: int) -> list[Span]:
+        """Those of the call whose name is at `at`."""
+        return self.inside(at + 1).split(",")
 
     def may_be_value(self, name: str) -> bool:
         """Whether `name.f` may call f on a plain value. On a row, it calls only a function that takes one."""
@@ -248,7 +225,7 @@ class Code:
 
     def _alias(self, function: int) -> str:
         """What a function in FROM goes by; "" if that cannot be told."""
-        at = (self._brackets[function + 1].end if self.key(function + 1) == "(" else function) + 1
+        at = (self.closer(function + 1) if self.key(function + 1) == "(" else function) + 1
         at += 2 * (self.key(at) == "WITH")  # WITH ORDINALITY
         at += self.key(at) == "AS"
         if not self.name(at) or self.key(at) in NOT_COLUMNS or self.key(at) == "LOOP":
@@ -260,37 +237,14 @@ class Code:
         return alias.lower() if alias.isascii() and len(alias) < 60 else ""
 
     def _functions_in_from(self) -> Iterator[int]:
-        in_from = [False]
+        in_from = {-1: False}  # By the bracket
         for at, token in enumerate(self.tokens):
-            key = token.key
-            if key == "(":
-                in_from.append(in_from[-1] and self.key(at - 1) in _BEFORE_FROM_ITEM)
-            elif key == ")":
-                if len(in_from) > 1:
-                    in_from.pop()
+            key, opener = token.key, self.opener(at)
+            if key in self.brackets:
+                in_from[at] = in_from[opener] and self.key(at - 1) in _BEFORE_FROM_ITEM
             elif key in ("FROM", "USING", "JOIN") or (key in _ENDS_FROM and self.key(at - 1) != "AS"):
-                in_from[-1] = key not in _ENDS_FROM
-            elif in_from[-1] and token.is_name and key not in _NOT_FUNCTIONS:
+                in_from[opener] = key not in _ENDS_FROM
+            elif in_from[opener] and token.is_name and key not in _NOT_FUNCTIONS:
                 starts_item = self.key_before(at) in _BEFORE_FROM_ITEM or self.key_before(at) == "."
                 if starts_item and (self.key(at + 1) == "(" or key in NOT_COLUMNS):
                     yield at
-
-    @cached_property
-    def _brackets(self) -> dict[int, Bracket]:
-        """By the index of the opening bracket. One that never closes ends with the text."""
-        found: dict[int, Bracket] = {}
-        unclosed: list[int] = []
-        for at, token in enumerate(self.tokens):
-            if token.key in ("(", "["):
-                unclosed.append(at)
-                found[at] = Bracket(len(self.tokens), [])
-            elif unclosed and token.key == ",":
-                found[unclosed[-1]].commas.append(at)
-            elif unclosed and token.key in (")", "]"):
-                start = unclosed.pop()
-                found[start] = Bracket(at, found[start].commas)
-        return found
-
-    @cached_property
-    def _openers(self) -> dict[int, int]:
-        return {bracket.end: start for start, bracket in self._brackets.items()}

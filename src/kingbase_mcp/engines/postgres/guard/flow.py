@@ -56,18 +56,15 @@ class Flow:
         self._rows = set(code.names & source.relations)
         if self._rows:
             self._values |= source.columns
-        self._openers: list[int] = []
-        """For each token, the bracket that it stands in; -1 for none."""
         self._clauses: list[str] = []
-        self._is_unreadable = False
-        """Its brackets do not close, or nest too deeply to follow."""
+        """For each token, the keyword of the clause that it stands in."""
         self._read_clauses()
-        self._has_inner_union = any(self._openers[at] >= 0 for at in code.places({"UNION"}))
+        self._has_inner_union = any(code.opener(at) >= 0 for at in code.places({"UNION"}))
 
     def exposure(self) -> Exposure:
         """An alias carries a value on, so the statement is read again until it gives no new name."""
         code = self._code
-        if self._is_unreadable:
+        if code.unclosed or code.depth >= _DEEPEST:
             return COMPUTED
         for _ in range(8):
             known = len(self._values) + len(self._rows)
@@ -90,8 +87,8 @@ class Flow:
             return COMPUTED
         if name in self._rows:
             if self._is_table(start):
-                return self._name_row(self._end_of_call(at))
-            if code.key(start - 1) == "TABLE" and self._openers[start] < 0:
+                return self._name_row(at, self._end_of_call(at))
+            if code.key(start - 1) == "TABLE" and code.opener(start) < 0:
                 return RETURNED
             is_alias = self._clauses[at] == "FROM" and self._alias_after(at - 1) == at
             is_alias = is_alias and (code.key(at - 1) == ")" or self._is_table(self._start_of_name(at - 1)))
@@ -106,7 +103,7 @@ class Flow:
         code = self._code
         while wider := self._widen(start, end):
             start, end = wider
-        before, after, opener = code.key(start - 1), code.key(end + 1), self._openers[start]
+        before, after, opener = code.key(start - 1), code.key(end + 1), code.opener(start)
         if _MEASURES.fullmatch(self._call_around(start, end)[0]):
             return NONE
         if after == "::" and code.key(end + 2) in _NUMBERS and code.key(end + 3) not in ("[", "ARRAY", "."):
@@ -146,7 +143,7 @@ class Flow:
             return COMPUTED
         self._values.add(code.name(label).upper())
         if not is_cte:
-            return max(RETURNED, self._name_row(code.closer(opener)))
+            return max(RETURNED, self._name_row(opener, code.closer(opener)))
         at = opener - 1
         while code.key(at) in ("MATERIALIZED", "NOT"):
             at -= 1
@@ -155,9 +152,9 @@ class Flow:
         self._rows.add(code.name(at - 1).upper())
         return RETURNED
 
-    def _name_row(self, end: int) -> Exposure:
-        """Notes the aliases of the table that ends at `end`, and of each bracketed join around it."""
-        code, opener = self._code, self._openers[end]
+    def _name_row(self, start: int, end: int) -> Exposure:
+        """Notes the aliases of the table from `start` to `end`, and of each bracketed join around it."""
+        code, opener = self._code, self._code.opener(start)
         if code.key(end + 1) in ("*", "WITH"):
             return COMPUTED
         if alias := self._alias_after(end):
@@ -167,7 +164,7 @@ class Flow:
         while opener >= 0 and code.key(opener + 1) not in ("SELECT", "WITH") and self._is_table(opener):
             if self._alias_after(code.closer(opener)):
                 return COMPUTED
-            opener = self._openers[opener]
+            opener = code.opener(opener)
         return NONE
 
     def _widen(self, start: int, end: int) -> tuple[int, int] | None:
@@ -181,7 +178,7 @@ class Flow:
         if before in ("THEN", "ELSE") and after in ("WHEN", "ELSE", "END"):
             return self._case_around(start, end)
         shape, text = self._call_around(start, end)
-        opener = self._openers[start]
+        opener = code.opener(start)
         is_whole = before in ("(", ",", "FROM") and after in (",", ")", "AS", "FROM", "FOR")
         if is_whole and (_KEEPS.fullmatch(shape) or _CUTS.fullmatch(text) or _JOINS_LINES.fullmatch(text)):
             return opener - (3 if code.qualifier(opener - 1) else 1), code.closer(opener)
@@ -191,7 +188,7 @@ class Flow:
 
     def _call_around(self, start: int, end: int) -> tuple[str, str]:
         """The shape and the text of the built-in's call that holds a value, with @ for the value."""
-        code, opener = self._code, self._openers[start]
+        code, opener = self._code, self._code.opener(start)
         if opener < 1 or (stop := code.closer(opener) + 1) - opener > _LONGEST_FORM:
             return "", ""
         if code.qualifier(opener - 1) not in ("", "pg_catalog"):
@@ -203,12 +200,12 @@ class Flow:
         )
 
     def _case_around(self, start: int, end: int) -> tuple[int, int] | None:
-        edges = []
+        code, edges = self._code, []
         for at, step, last, first in ((start, -1, "CASE", "END"), (end, 1, "END", "CASE")):
             depth = 1
             for near in range(at + step, at + step * _LONGEST_FORM, step):
-                if self._code.key(near) in (first, last) and self._openers[near] == self._openers[start]:
-                    depth += 1 if self._code.key(near) == first else -1
+                if code.key(near) in (first, last) and code.opener(near) == code.opener(start):
+                    depth += 1 if code.key(near) == first else -1
                     if not depth:
                         edges.append(near)
                         break
@@ -249,24 +246,19 @@ class Flow:
         return self._code.closer(at + 1) if self._code.key(at + 1) == "(" else at
 
     def _read_clauses(self) -> None:
-        code, stack = self._code, [(-1, "")]
+        code, current = self._code, {-1: ""}  # By the bracket
         for at, token in enumerate(code.tokens):
-            key, before = token.key, code.key(at - 1)
-            if key in (")", "]") and len(stack) > 1:
-                stack.pop()
-            opener, clause = stack[-1]
-            starts_from = (clause == "SELECT" or opener < 0) and not self._is_comparison(at)
+            key, before, opener = token.key, code.key(at - 1), code.opener(at)
+            starts_from = (current[opener] == "SELECT" or opener < 0) and not self._is_comparison(at)
             is_label = before == "AS" and code.key(at - 2) != "AS"
             is_in_item = (
                 is_label or code.shape(at, at + 2) == "GROUP (" or (key == "FROM" and not starts_from)
             )
             if key in _CLAUSES and not is_in_item:
-                stack[-1] = opener, key
-            self._openers.append(opener)
-            self._clauses.append(stack[-1][1])
-            if key in ("(", "["):
-                stack.append((at, "FROM" if key == "(" and self._is_table(at) else ""))
-                self._is_unreadable |= len(stack) > _DEEPEST or code.closer(at) == len(code.tokens)
+                current[opener] = key
+            self._clauses.append(current[opener])
+            if key in code.brackets:
+                current[at] = "FROM" if key == "(" and self._is_table(at) else ""
 
 
 def _may_be_cut(name: str) -> bool:

@@ -1,20 +1,21 @@
-"""The guard's one entrance."""
+"""Checks a caller's SQL: refuses what no mode allows, and says which mode the rest needs."""
 
 import re
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import lru_cache
 
 from kingbase_mcp.access import Mode
 from kingbase_mcp.engines.pacing import in_thread_if_large
 from kingbase_mcp.engines.postgres.database import Postgres, PostgresChecked
 from kingbase_mcp.engines.postgres.dialect import Dialect
-from kingbase_mcp.engines.postgres.guard.bodies import read_body, read_statement
-from kingbase_mcp.engines.postgres.guard.catalogs import Shadows
+from kingbase_mcp.engines.postgres.guard.bodies import read_block, read_body
+from kingbase_mcp.engines.postgres.guard.catalogs import Shadows, catalog_names
 from kingbase_mcp.engines.postgres.guard.code import Code, Mention, Use, Verdict
 from kingbase_mcp.engines.postgres.guard.credentials import Credentials, mask_result
 from kingbase_mcp.engines.postgres.guard.judge import Judge
 from kingbase_mcp.engines.postgres.guard.routines import Routines
-from kingbase_mcp.engines.postgres.guard.sources import Views
+from kingbase_mcp.engines.postgres.guard.sources import Views, source_names
 from kingbase_mcp.engines.postgres.wire.protocol import Step
 from kingbase_mcp.errors import Refusal
 from kingbase_mcp.model.params import Param
@@ -45,20 +46,21 @@ class Guard:
         }
 
     async def check(self, sql: str, params: tuple[Param, ...], schema: str | None) -> PostgresChecked:
-        """Refuses what no mode allows, and says which mode the rest needs. `schema` is an exact name."""
+        """`schema` is an exact name."""
         dialect = await self._database.dialect()
         statements, codes = await in_thread_if_large(len(sql), lambda: _read(sql, dialect.syntax))
         gravest = max(statements, key=lambda statement: statement.level)
         checked = PostgresChecked(statements, params, schema, gravest.level, gravest.cause)
         if schema:
             checked.path = await self._database.search_path(schema)
-        if len(codes) == 1 and (pid := signalled_pid(codes[0])) is not None:
+        if len(codes) == 1 and (pid := _signalled_pid(codes[0])) is not None:
             checked.level, checked.cause = Mode.ADMIN, "Signalling a session"
             checked.signalled_pid, checked.escapes = pid, True
             return checked
         if checked.level and any(code.has_query for code in codes):
             await self._views.refresh(dialect.syntax)
-        verdict = await self._judge(checked, codes, dialect, self._routines, len(sql))
+        verdict = self._known_harmless(codes, dialect)
+        verdict = verdict or await self._judge(checked, codes, dialect, self._routines, len(sql))
         # Only a plain read is run under its `staleness_check`, and a refusal should not outlast its cause.
         if verdict.assumed and (verdict.level or checked.level or gravest.plans_only or len(statements) > 1):
             verdict = await self._judge(
@@ -106,6 +108,20 @@ class Guard:
         if checked.sensitive:
             mask_result(result, checked.sensitive)
 
+    def _known_harmless(self, codes: list[Code], dialect: Dialect) -> Verdict | None:
+        """The verdict on code that mentions nothing that the judge would look into; otherwise None."""
+        verdict, views = Verdict(), self._views
+        for code in codes:
+            may_use_package = dialect.syntax.kingbase and "." in code.names
+            if code.effects or may_use_package or not code.names.isdisjoint(_judged_names(dialect)):
+                return None
+            if views.version is None or not views.oids.keys().isdisjoint(code.names):
+                return None
+            found, unknown = self._routines.recall(code.mentions, verdict.assumed)
+            if found or unknown:
+                return None
+        return verdict
+
     async def _judge(
         self, checked: PostgresChecked, codes: list[Code], dialect: Dialect, routines: Routines, size: int
     ) -> Verdict:
@@ -142,9 +158,16 @@ class Guard:
             )
 
 
+@lru_cache(16)
+def _judged_names(dialect: Dialect) -> frozenset[str]:
+    return catalog_names(dialect) | source_names(dialect.syntax.kingbase)
+
+
 def _read(sql: str, syntax: Syntax) -> tuple[tuple[Statement, ...], list[Code]]:
     statements = parse(sql, syntax)
-    return statements, [read_statement(each, syntax) for each in statements]
+    return statements, [
+        read_block(each) if each.verb == "DO" else Code(each.tokens, syntax) for each in statements
+    ]
 
 
 def _read_rivals(statements: Iterable[Statement], syntax: Syntax) -> list[Code]:
@@ -152,13 +175,13 @@ def _read_rivals(statements: Iterable[Statement], syntax: Syntax) -> list[Code]:
     return [read_body(tokens, syntax, procedural=False) for tokens in readings]
 
 
-_FUNCTIONS = words("PG_CANCEL_BACKEND PG_TERMINATE_BACKEND SYS_CANCEL_BACKEND SYS_TERMINATE_BACKEND")
-_ALONE = r"(?ai)SELECT (?:(?:pg|sys)_catalog \. )?(\w+) \( (\d{1,10}) \)(?: AS \w+)?"
+_SIGNALS = words("PG_CANCEL_BACKEND PG_TERMINATE_BACKEND SYS_CANCEL_BACKEND SYS_TERMINATE_BACKEND")
+_LONE_SIGNAL = r"(?ai)SELECT (?:(?:pg|sys)_catalog \. )?(\w+) \( (\d{1,10}) \)(?: AS \w+)?"
 
 
-def signalled_pid(code: Code) -> int | None:
+def _signalled_pid(code: Code) -> int | None:
     """The pid, if the code is just `SELECT pg_cancel_backend(pid)` or its like."""
-    if code.names.isdisjoint(_FUNCTIONS):
+    if code.names.isdisjoint(_SIGNALS):
         return None
-    match = re.fullmatch(_ALONE, " ".join(token.text for token in code.tokens))
-    return int(match[2]) if match and match[1].upper() in _FUNCTIONS else None
+    match = re.fullmatch(_LONE_SIGNAL, " ".join(token.text for token in code.tokens))
+    return int(match[2]) if match and match[1].upper() in _SIGNALS else None

@@ -108,7 +108,7 @@ class Judge:
             self._note(effect, visit.calls, visit.allowed)
         for mention in code.mentions if found else ():
             if mention.word in found:
-                for routine in resolve(mention, code, found[mention.word], visit.path):
+                for routine in _resolve(mention, code, found[mention.word], visit.path):
                     yield from self._enter(visit, mention, routine)
 
     def _enter(self, visit: _Visit, mention: Mention, routine: JudgedRoutine) -> Iterator[_Visit]:
@@ -149,11 +149,14 @@ class Judge:
             return None
         texts = []
         for argument in code.arguments(mention.at):
-            if not argument or [code.key(at) for at in argument[1:4]] not in ([], ["::", "TEXT"]):
+            if not argument or [code.key(at) for at in range(argument.start, argument.stop)[1:4]] not in (
+                [],
+                ["::", "TEXT"],
+            ):
                 return None
-            if code.tokens[argument[0]].kind is NUMBER:
+            if argument.first.kind is NUMBER:
                 continue
-            text = code.constant(argument[0], () if visit.calls else self._params)
+            text = code.constant(argument.start, () if visit.calls else self._params)
             if text is None:
                 return None
             texts.append(text)
@@ -176,7 +179,7 @@ _ROUTES = {
 }
 
 
-def resolve(
+def _resolve(
     mention: Mention, code: Code, routines: list[JudgedRoutine], path: Collection[str] | None
 ) -> list[JudgedRoutine]:
     """`path` holds the schemas that are searched, the catalog's first; None if they are not known."""

@@ -130,6 +130,23 @@ class Routines:
     def forget(self) -> None:
         self._known.clear()
 
+    def recall(
+        self, mentions: Collection[Mention], assumed: dict[str, list[str]]
+    ) -> tuple[dict[str | int, list[JudgedRoutine]], list[str | int]]:
+        """What `find` can answer from memory, and the words that it would have to look up."""
+        found: dict[str | int, list[JudgedRoutine]] = {}
+        unknown = []
+        for use, word, _ in mentions:
+            known = self._known.get(word)
+            if known is None:
+                unknown.append(word)
+                continue
+            if known.routines:
+                found[word] = known.routines
+            if known.has_body or (use is CALL and not known.versions):
+                assumed[str(word)] = known.versions
+        return found, unknown
+
     async def find(
         self, mentions: Collection[Mention], syntax: Syntax, assumed: dict[str, list[str]]
     ) -> dict[str | int, list[JudgedRoutine]]:
@@ -137,18 +154,8 @@ class Routines:
 
         `assumed` gets the remembered names that a developer may have just created or replaced.
         """
-        found: dict[str | int, list[JudgedRoutine]] = {}
-        missing: dict[str | int, _Meaning] = {}
-        for use, word, _ in mentions:
-            known = self._known.get(word)
-            if known is None:
-                missing[word] = _Meaning()
-                continue
-            if known.routines:
-                found[word] = known.routines
-            if known.has_body or (use is CALL and not known.versions):
-                assumed[str(word)] = known.versions
-        if missing:
+        found, unknown = self.recall(mentions, assumed)
+        if missing := {word: _Meaning() for word in unknown}:
             await self._fill(missing, syntax)
             for word, meaning in missing.items():
                 if any(routine.takes_row and 1 in routine.arguments for routine in meaning.routines):

@@ -151,14 +151,18 @@ FROM pg_class WHERE oid = ANY($1)
 
 
 class Views:
+    """The users' views that read a source."""
+
     def __init__(self, database: Postgres) -> None:
         self._database = database
-        self._version: list[Row] | None = None
-        self._oids: dict[str, list[int]] = {}
+        self.version: list[Row] | None = None
+        """None until they have been looked up."""
+        self.oids: dict[str, list[int]] = {}
+        """By upper-case name."""
         self._definitions: dict[str, list[Token]] = {}
 
     def forget(self) -> None:
-        self._version = None
+        self.version = None
 
     async def refresh(self, syntax: Syntax) -> None:
         [version] = await self._database.fetch(VERSION)
@@ -166,21 +170,21 @@ class Views:
 
     async def update(self, version: list[Row], syntax: Syntax) -> None:
         """`version` is the answer to VERSION."""
-        if version == self._version:
+        if version == self.version:
             return
         [rows] = await self._database.fetch(Query(_READERS, [sorted(source_names(syntax.kingbase))]))
-        self._version, self._oids, self._definitions = version, {}, {}
+        self.version, self.oids, self._definitions = version, {}, {}
         for name, oid in rows:
-            self._oids.setdefault(str(name), []).append(int(str(oid)))
+            self.oids.setdefault(str(name), []).append(int(str(oid)))
 
     async def read_by(self, code: Code) -> list[Token]:
         """The definitions, written as CTEs, of such views that the code names at any depth."""
-        if self._version is None and code.has_query:
+        if self.version is None and code.has_query:
             await self.refresh(code.syntax)
         tokens: list[Token] = []
         seen: set[str] = set()
         names = code.names
-        while self._oids and (wanted := (names & self._oids.keys()) - seen):
+        while self.oids and (wanted := (names & self.oids.keys()) - seen):
             seen |= wanted
             for name in sorted(wanted):
                 tokens += await self._definition(name, code.syntax)
@@ -190,6 +194,6 @@ class Views:
     async def _definition(self, name: str, syntax: Syntax) -> list[Token]:
         known = self._definitions
         if name not in known:
-            [rows] = await self._database.fetch(Query(_DEFINITIONS, [self._oids.get(name, [])]))
+            [rows] = await self._database.fetch(Query(_DEFINITIONS, [self.oids.get(name, [])]))
             known[name] = tokenize(" ".join(str(sql) for (sql,) in rows), syntax)
         return known[name]
