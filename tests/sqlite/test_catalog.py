@@ -4,7 +4,9 @@ import pytest
 
 from kingbase_mcp.errors import Failure, Refusal
 from kingbase_mcp.model.result import Budget
-from kingbase_mcp.model.schema import Column, Constraint, Index, Name, Referrer
+from kingbase_mcp.model.schema import Column, Constraint, Name, Referrer
+from kingbase_mcp.render.description import describe_table, short_index
+from kingbase_mcp.sql.syntax import SQLITE
 
 pytestmark = pytest.mark.anyio
 
@@ -46,10 +48,10 @@ async def test_a_table_is_described_in_full(sqlite):
     assert (item.comment, item.estimated_rows, item.row_order) == ("Things, sold", 0, ["owner", "price"])
     assert item.columns == [
         Column("owner", "INT", True, comment="The buyer"),
-        Column("a, b", "TEXT COLLATE NOCASE", default="'x--y'", comment="Odd (name"),
+        Column("a, b", "TEXT", collation="NOCASE", default="'x--y'", comment="Odd (name"),
         Column("price", "REAL", True, comment="In USD"),
-        Column("twice", "REAL", generated="generated (price * 2)"),
-        Column("half", "REAL", generated="generated (price / 2)"),
+        Column("twice", "REAL", generated="price * 2", stored=True),
+        Column("half", "REAL", generated="price / 2"),
     ]
     assert item.constraints == [
         Constraint(
@@ -63,18 +65,32 @@ async def test_a_table_is_described_in_full(sqlite):
             "", "foreign key", ["price"], "FOREIGN KEY (price) REFERENCES item DEFERRABLE INITIALLY DEFERRED"
         ),
     ]
-    assert Index("by (name", '(lower("a, b"), price DESC) WHERE price > 1', True) in item.indexes
-    assert Index("sqlite_autoindex_item_1", '("a, b")', True) in item.indexes
-    assert item.notes == [
+    indexes = [(index.name, short_index(index, SQLITE), index.unique) for index in item.indexes]
+    assert ("by (name", '(lower("a, b"), price DESC) WHERE price > 1', True) in indexes
+    assert ("sqlite_autoindex_item_1", '("a, b")', True) in indexes
+    assert describe_table(item, SQLITE).splitlines()[-2:] == [
         "STRICT, WITHOUT ROWID",
         "trigger noted AFTER UPDATE OF price ON ITEM BEGIN SELECT 1; END",
     ]
+    assert '"a, b" TEXT COLLATE NOCASE default' in describe_table(item, SQLITE)
+    assert all(f"{sql};" in SCRIPT for sql in (item.source, item.triggers[0].definition))
+
+
+@pytest.mark.parametrize("collation", ["BINARY", "NOCASE", '"nocase"', "RTRIM"])
+async def test_a_range_follows_the_collation(sqlite, collation):
+    database = sqlite(f"""
+        CREATE TABLE t (a TEXT COLLATE {collation}, b TEXT COLLATE {collation});
+        INSERT INTO t VALUES ('a', 'x '), ('B', 'x' || char(1)), ('_', 'x' || char(2));""")
+    figures = (await database.catalog.statistics(Name(None, "t"))).columns.rows
+    assert [figures[0][-2:] + figures[1][-2:]] == await database.rows(
+        "SELECT min(a), max(a), min(b), max(b) FROM t"
+    )
 
 
 async def test_referrers_and_rowid_keys(sqlite):
     table = await describe(sqlite(SCRIPT), "客户 x")
     assert table.referrers == [Referrer(Name("main", "item"), ["owner"])]
-    assert table.columns == [Column("id", "INTEGER", True, generated="autoincrement")]
+    assert table.columns == [Column("id", "INTEGER", True, identity="autoincrement")]
 
 
 async def test_views_and_virtual_tables(sqlite):
@@ -84,9 +100,9 @@ async def test_views_and_virtual_tables(sqlite):
         "SELECT price FROM item WHERE price < 2",
         [Column("p", "REAL")],
     )
-    assert (notes.kind, notes.notes) == ("virtual table", ["USING fts5(body, tokenize = 'porter')"])
+    assert (notes.kind, notes.module) == ("virtual table", "fts5(body, tokenize = 'porter')")
     assert [column.name for column in notes.columns] == ["body"]
-    assert "no such table: main.gone" in broken.notes[0]
+    assert "no such table: main.gone" in broken.problems[0]
     assert gone is None
 
 

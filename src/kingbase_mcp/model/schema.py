@@ -1,4 +1,7 @@
-"""What a catalog says about a database's objects, in the same shape for every engine."""
+"""What a catalog says about a database's objects, in the same shape for every engine.
+
+Nothing here is shortened for display; `render` does that. Credentials are masked.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -18,10 +21,17 @@ class Name(NamedTuple):
 class Column:
     name: str
     type: str
+    """In full: `character varying(40)`."""
     not_null: bool = False
     default: str | None = None
+    identity: Literal["always", "by default", "rowid", "autoincrement"] | None = None
+    """How the database numbers the rows in it. The last two are SQLite's."""
     generated: str | None = None
-    """How the database fills it in: `identity always`, `serial`, `generated (a + b)`."""
+    """The expression that computes it."""
+    stored: bool = False
+    """A generated value is kept, and not computed at each read."""
+    collation: str | None = None
+    """As SQL spells it; None for that of the type."""
     labels: Sequence[str] = ()
     """An enum's values."""
     comment: str | None = None
@@ -42,10 +52,43 @@ class Constraint:
 @dataclass(slots=True)
 class Index:
     name: str
-    definition: str
-    """The DDL after the table's name, without the usual method: `(a, b) WHERE c`, `gin (tags)`."""
+    definition: str | None
+    """The CREATE INDEX statement. SQLite has none for the index behind a key."""
     unique: bool = False
     valid: bool = True
+    columns: Sequence[str] = ()
+    """Given only where there is no definition."""
+
+
+class Trigger(NamedTuple):
+    name: str
+    definition: str
+    """The CREATE TRIGGER statement."""
+    state: Literal["enabled", "disabled", "replica", "always"] = "enabled"
+
+
+class RowPolicy(NamedTuple):
+    name: str
+    command: Literal["ALL", "SELECT", "INSERT", "UPDATE", "DELETE"]
+    roles: Sequence[str]
+    """Empty for PUBLIC."""
+    using: str | None
+    check: str | None
+    restrictive: bool
+
+
+class Domain(NamedTuple):
+    name: str
+    base_type: str
+    constraints: Sequence[str]
+
+
+class Children(NamedTuple):
+    """A table's partitions or child tables. There may be thousands, and each can be described by itself."""
+
+    total: int
+    first: str
+    last: str
 
 
 class Referrer(NamedTuple):
@@ -67,8 +110,27 @@ class Table:
     constraints: list[Constraint] = field(default_factory=list)
     indexes: list[Index] = field(default_factory=list)
     referrers: list[Referrer] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    """One line each on triggers, policies, partitioning and the like."""
+    triggers: list[Trigger] = field(default_factory=list)
+    domains: list[Domain] = field(default_factory=list)
+    """Those that its columns have as their types."""
+    row_security: Literal["off", "on", "forced"] = "off"
+    policies: list[RowPolicy] = field(default_factory=list)
+    parents: list[str] = field(default_factory=list)
+    """What it inherits from or is a partition of, in order, as SQL spells the names."""
+    partition_bound: str | None = None
+    """`FOR VALUES IN (1, 2)`, if it is a partition."""
+    partition_key: str | None = None
+    """`LIST (region)`, if it is partitioned."""
+    children: Children | None = None
+    unlogged: bool = False
+    options: Sequence[str] = ()
+    """`fillfactor=70`, `security_barrier=true`; on SQLite, `STRICT` and `WITHOUT ROWID`."""
+    module: str | None = None
+    """What follows USING in a virtual table."""
+    source: str | None = None
+    """The CREATE statement, where the database keeps it."""
+    problems: list[str] = field(default_factory=list)
+    """Why a part of it could not be read."""
     definition: str | None = None
     """A view's query."""
     row_order: Sequence[str] = ()

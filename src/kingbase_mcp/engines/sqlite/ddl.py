@@ -32,7 +32,7 @@ class TableDefinition:
         self._spellings = {column.name.translate(ASCII_LOWER): column.name for column in columns}
         rest = span_of(sql).find("(")
         entries = rest.take_node().inside.split(",")
-        self.options = rest.text.upper()
+        self.options = [option.text.upper() for option in rest.split(",")]
         for entry, column in zip_longest(entries, columns[: len(entries)]):
             self._read(entry, column)
         comments = comments_in(sql)
@@ -59,9 +59,9 @@ class TableDefinition:
             if constraint := _constraint(name, columns, clause):
                 self.constraints.append(constraint)
             elif column and key == "AS":
-                column.generated = f"generated {brackets.text}"
+                column.generated, column.stored = brackets.inside.text, bool(clause.find("STORED"))
             elif column and key == "COLLATE":
-                column.type = f"{column.type} {_first(2, clause)}".lstrip()
+                column.collation = _show(clause.after("COLLATE").take_node().name)
             columns, name = own, ""
 
     def _spelling(self, item: Span) -> str:

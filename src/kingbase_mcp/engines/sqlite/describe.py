@@ -9,12 +9,8 @@ from operator import itemgetter
 from kingbase_mcp.engines.sqlite.ddl import TableDefinition, span_of
 from kingbase_mcp.engines.sqlite.errors import unless_unreadable
 from kingbase_mcp.engines.sqlite.relations import SCHEMA, Estimator, Relation, named, rowid_name
-from kingbase_mcp.model.schema import Column, Index, Name, Referrer, Table
+from kingbase_mcp.model.schema import Column, Index, Name, Referrer, Table, Trigger
 from kingbase_mcp.sql.lexer import ASCII_LOWER
-from kingbase_mcp.sql.quoting import show_name
-from kingbase_mcp.sql.syntax import SQLITE
-
-TRIGGER_CHARACTERS = 500
 
 # A table's name may be spelled in another case wherever it is mentioned.
 _IS_WANTED = "COLLATE NOCASE IN (SELECT value FROM json_each(?1))"
@@ -44,24 +40,23 @@ def describe(connection: sqlite3.Connection, names: Sequence[str]) -> dict[str, 
         if kind == "index":
             table.indexes.append(_index(connection, name, sql))
         else:
-            table.notes.append(_trigger(name, sql))
+            table.triggers.append(Trigger(name, sql))
     for target, referrer in _referrers(connection, list(tables)):
         tables[target.translate(ASCII_LOWER)].referrers.append(referrer)
     return {table.name: table for table in tables.values()}
 
 
 def _table(connection: sqlite3.Connection, relation: Relation, estimator: Estimator) -> Table:
-    rows, found, notes = None, [], list[str]()
-    with unless_unreadable(notes):
+    rows, found, problems = None, [], list[str]()
+    with unless_unreadable(problems):
         found = connection.execute(_COLUMNS, [relation.name]).fetchall()
         rows = estimator.rows(relation)
-    table = Table(SCHEMA, relation.name, relation.kind, rows)
-    table.notes += notes
+    table = Table(SCHEMA, relation.name, relation.kind, rows, source=relation.sql, problems=problems)
     table.columns = [Column(name, kind, bool(not_null), default) for name, kind, not_null, default in found]
     if relation.kind == "view":
         table.definition = span_of(relation.sql).after("AS").source(relation.sql) or relation.sql
     elif relation.kind == "virtual table":
-        table.notes.append(span_of(relation.sql).find("USING").text)
+        table.module = span_of(relation.sql).after("USING").text
     elif found:
         _add_definition(connection, table, relation.sql)
     return table
@@ -71,16 +66,15 @@ def _add_definition(connection: sqlite3.Connection, table: Table, sql: str) -> N
     definition = TableDefinition(sql, table.columns)
     table.comment = definition.comment
     table.constraints = definition.constraints
-    if definition.options:
-        table.notes.append(definition.options)
+    table.options = definition.options
     key = next((found.columns for found in table.constraints if found.kind == "primary key"), [])
     key_index = "SELECT 1 FROM pragma_index_list(?) WHERE origin = 'pk'"
-    if "ROWID" in definition.options:
+    if "WITHOUT ROWID" in table.options:
         table.row_order = key
     elif key and not connection.execute(key_index, [table.name]).fetchall():
         # A key that needs no index is the rowid under another name.
         column = next(column for column in table.columns if column.name == key[0])
-        column.not_null, column.generated = True, "autoincrement" if definition.autoincrement else "rowid"
+        column.not_null, column.identity = True, "autoincrement" if definition.autoincrement else "rowid"
         table.row_order = key
     elif rowid := rowid_name(column.name for column in table.columns):
         table.row_order = [rowid]
@@ -88,18 +82,9 @@ def _add_definition(connection: sqlite3.Connection, table: Table, sql: str) -> N
 
 def _index(connection: sqlite3.Connection, name: str, sql: str | None) -> Index:
     if sql:
-        return Index(name, span_of(sql).find("(").text, unique=sql.startswith("CREATE UNIQUE"))
+        return Index(name, sql, unique=sql.startswith("CREATE UNIQUE"))
     columns = connection.execute("SELECT name FROM pragma_index_info(?)", [name]).fetchall()
-    return Index(name, f"({', '.join(show_name(column, SQLITE) for (column,) in columns)})", unique=True)
-
-
-def _trigger(name: str, sql: str) -> str:
-    rest = span_of(sql).after("TRIGGER")
-    rest.take_name()
-    text = rest.text.replace("\n", " ")
-    if len(text) > TRIGGER_CHARACTERS:
-        text = f"{text[:TRIGGER_CHARACTERS]}… (the rest is in sqlite_master.sql)"
-    return f"trigger {show_name(name, SQLITE)} {text}"
+    return Index(name, None, unique=True, columns=[column for (column,) in columns])
 
 
 def _referrers(connection: sqlite3.Connection, names: Sequence[str]) -> Iterator[tuple[str, Referrer]]:

@@ -4,6 +4,7 @@ import sqlite3
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from functools import partial
 
 from kingbase_mcp.engines.figures import (
     HEADER,
@@ -14,6 +15,8 @@ from kingbase_mcp.engines.figures import (
     most_common,
     share,
 )
+from kingbase_mcp.engines.lookup import unquote
+from kingbase_mcp.engines.sqlite.ddl import TableDefinition
 from kingbase_mcp.engines.sqlite.relations import (
     COUNTED_ROWS,
     SCHEMA,
@@ -24,7 +27,8 @@ from kingbase_mcp.engines.sqlite.relations import (
 )
 from kingbase_mcp.engines.sqlite.values import StoredValue, as_text, column_names
 from kingbase_mcp.model.result import Result, Row
-from kingbase_mcp.model.schema import Statistics
+from kingbase_mcp.model.schema import Column, Statistics
+from kingbase_mcp.sql.lexer import ASCII_LOWER
 from kingbase_mcp.sql.quoting import quote_name
 from kingbase_mcp.sql.syntax import SQLITE
 
@@ -41,7 +45,9 @@ def statistics(connection: sqlite3.Connection, relation: Relation) -> Statistics
         return Statistics(SCHEMA, relation.name, {}, Result(HEADER), "A view stores no rows; see its tables.")
     table = quote_name(relation.name, SQLITE)
     with closing(connection.execute(f"SELECT * FROM {table} LIMIT 0")) as cursor:
-        columns = column_names(cursor)
+        columns = [Column(name, "") for name in column_names(cursor)]
+    if relation.kind == "table":
+        TableDefinition(relation.sql, columns)  # Adds their collations.
     limit = min(SAMPLE_ROWS, SAMPLE_CELLS // len(columns))
     estimator = Estimator(connection)
     sample, complete = _take(connection, f"SELECT * FROM {table}", limit, SAMPLE_BYTES)
@@ -59,8 +65,8 @@ def statistics(connection: sqlite3.Connection, relation: Relation) -> Statistics
     if rows is not None:
         facts = {"rows": f"{rows}" if complete or rows <= COUNTED_ROWS else f"~{rows}"} | facts
     figures = [
-        _figures(name, values, complete)
-        for name, values in zip(columns, zip(*sample, strict=True), strict=False)
+        _figures(column, values, complete)
+        for column, values in zip(columns, zip(*sample, strict=True), strict=False)
     ]
     return Statistics(SCHEMA, relation.name, facts, Result(HEADER, figures), basis)
 
@@ -89,18 +95,23 @@ def _spread(connection: sqlite3.Connection, table: str, rowid: str, limit: int) 
         yield from _take(connection, query, limit // STRETCHES, SAMPLE_BYTES // STRETCHES)[0]
 
 
-def _figures(column: str, values: Sequence[StoredValue], complete: bool) -> Row:
+def _figures(column: Column, values: Sequence[StoredValue], complete: bool) -> Row:
     counts = Counter(values)
     nulls = counts.pop(None, 0)
     common = common_values((_text(value), part) for value, part in most_common(counts, len(values)))
-    ends = [brief(_text(end(counts, key=_sort_key))) if counts else None for end in (min, max)]
-    return column, share(nulls / len(values)), distinct_values(counts, complete), common, *ends
+    order = partial(_sort_key, unquote(column.collation or "").upper())
+    ends = [brief(_text(end(counts, key=order))) if counts else None for end in (min, max)]
+    return column.name, share(nulls / len(values)), distinct_values(counts, complete), common, *ends
 
 
 def _text(value: StoredValue) -> str:
     return str(as_text(value, VALUE_CHARACTERS + 1))
 
 
-def _sort_key(value: StoredValue) -> tuple[bool, bool, StoredValue]:
+def _sort_key(collation: str, value: StoredValue) -> tuple[bool, bool, StoredValue]:
     """SQLite's order: numbers, then text, then blobs."""
+    if isinstance(value, str) and collation == "NOCASE":
+        value = value.translate(ASCII_LOWER)
+    elif isinstance(value, str) and collation == "RTRIM":
+        value = value.rstrip(" ")
     return isinstance(value, bytes), isinstance(value, str), value
