@@ -31,7 +31,7 @@ ADMINISTRATION = words("""
 
 _SIGNS_OF_WRITING = words("FOR INTO").union(WRITES)
 _ROW_LOCK = re.compile(r"FOR (NO )?(KEY )?(UPDATE|SHARE)\b(?! IN )")
-"""With IN, it is a loop's variable."""
+"""In `FOR share IN ...`, the word is a loop's variable."""
 # Only words that are never names, or `CYCLE a SET b USING by DELETE ...` would hide its DELETE.
 BEFORE_OPERAND = words("SELECT DISTINCT WHERE AND OR NOT ON FROM JOIN WHEN CASE HAVING RETURNING TABLE ,")
 _AFTER_OPERAND = NOT_COLUMNS - words("FROM INTO ONLY ALL OR TABLE")
@@ -118,7 +118,7 @@ def refuse_forbidden(verb: str, tokens: Sequence[Token], keys: Sequence[str], sy
             if option.text.strip('"').lower() in ("filename", "program") and value.kind is STRING:
                 raise _refusal("A foreign table on a file or program", "it reaches the database's host")
     if syntax.kingbase:
-        _refuse_unsure(tokens)
+        _refuse_imitated(tokens)
     if syntax.family == "sqlserver" and verb not in ("CREATE", "ALTER", "DROP", "GRANT", "REVOKE"):
         starters = _STARTS_TRANSACT_SQL if "UPDATE" in keys else _STARTS_TRANSACT_SQL | {"SET"}
         for before, key in pairwise(keys):
@@ -129,8 +129,8 @@ def refuse_forbidden(verb: str, tokens: Sequence[Token], keys: Sequence[str], sy
                 )
 
 
-def _refuse_unsure(tokens: Sequence[Token]) -> None:
-    """What KingbaseES may have taken over from the products that it imitates."""
+def _refuse_imitated(tokens: Sequence[Token]) -> None:
+    """Refuses the unsafe syntax that KingbaseES may have taken over from the products that it imitates."""
     for first, second, third in zip(tokens, tokens[1:], tokens[2:], strict=False):
         if first.key == "WITH" and second.key in ("FUNCTION", "PROCEDURE") and third.key not in ("AS", "("):
             if tokens[0].key != "CREATE":

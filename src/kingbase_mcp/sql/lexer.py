@@ -105,8 +105,8 @@ def _without_unicode_escapes(text: str, escape: str) -> str:
 
 SPACE = " \t\n\r\f\v"
 # Every non-ASCII character is a letter. Negated classes say so, and compile far faster than a range.
-LETTER = r"[^\x00-\x40\x5b-\x5e\x60\x7b-\x7f]"
-LETTER_OR_DIGIT = r"[^\x00-\x2f\x3a-\x40\x5b-\x5e\x60\x7b-\x7f]"
+_LETTER = r"[^\x00-\x40\x5b-\x5e\x60\x7b-\x7f]"
+_LETTER_OR_DIGIT = r"[^\x00-\x2f\x3a-\x40\x5b-\x5e\x60\x7b-\x7f]"
 NAME_PART = r"[^\x00-\x23\x25-\x2f\x3a-\x40\x5b-\x5e\x60\x7b-\x7f]"
 
 _DIGITS = "[0-9]++(?:_[0-9]++)*+"
@@ -127,7 +127,7 @@ _NUMBERS, _STRINGS = (
     rf"{literal}(?:{_GAP},{_GAP}{literal}(?={_GAP}[,)\]])){{200,}}+"
     for literal in (r"-?[0-9]++(?:\.[0-9]++)?", r"'(?:[^'\\]++|'')*+'")
 )
-LONG_LIST = (
+_LONG_LIST = (
     rf"(?ai:(?<=IN\()|(?<=IN.\()|(?<=ARRAY\[)){_GAP}(?:(?P<numbers>{_NUMBERS})|(?P<strings>{_STRINGS}))"
 )
 """Large SQL is mostly a list of plain literals after IN or ARRAY. That may pass as one token."""
@@ -152,7 +152,7 @@ def patterns(syntax: Syntax) -> Patterns:
 def _sqlite() -> Patterns:
     return Patterns(
         line_comment=r"--[^\n]*+|\ufeff",
-        word=rf"(?![xX]'){LETTER}{NAME_PART}*+",
+        word=rf"(?![xX]'){_LETTER}{NAME_PART}*+",
         name=rf"{_DOUBLE_QUOTED}|{_BACKTICKED}|\[[^\]]*+\]",
         string=f"{_PLAIN}|[xX]'[^']*+'",
         number=_NUMBER,
@@ -166,7 +166,7 @@ def _postgres(syntax: Syntax) -> Patterns:
     family = syntax.family
     ordinary = _PLAIN if syntax.standard_strings else _ESCAPED
     bits = "'[^']*+'"
-    dollar_tag = rf"\$(?:{LETTER}{LETTER_OR_DIGIT}*+)?\$"
+    dollar_tag = rf"\$(?:{_LETTER}{_LETTER_OR_DIGIT}*+)?\$"
     strings = [
         f"[nN]?{_continued(ordinary)}",
         f"[eE]{_continued(_ESCAPED)}",
@@ -177,7 +177,7 @@ def _postgres(syntax: Syntax) -> Patterns:
     names = [_DOUBLE_QUOTED, f"[uU]&{_DOUBLE_QUOTED}{_UESCAPE}"]
     prefix = "[eEnNbBxX]'|[uU]&['\"]"
     quotes, symbols, line_comment = "'\"", "+*<>=~!@#%^&|?", r"--[^\n\r]*+"
-    word, placeholder = f"{LETTER}{NAME_PART}*+", r"\$[0-9]++"
+    word, placeholder = f"{_LETTER}{NAME_PART}*+", r"\$[0-9]++"
     if syntax.backtick_names:
         names.append(_BACKTICKED)
         quotes += "`"
@@ -298,11 +298,14 @@ def _scanner(syntax: Syntax, is_large: bool) -> re.Pattern[str]:
         rf"|(?P<PLACEHOLDER>{of.placeholder})|(?P<stop>/\*|\.?[0-9]|{of.opening})"
         rf"|(?P<OPERATOR>{of.operator})|(?P<PUNCTUATION>::|:=|\.\.|.)|\Z)"
     )
-    return re.compile(f"{LONG_LIST}|{token}" if is_large else token, re.DOTALL)
+    return re.compile(f"{_LONG_LIST}|{token}" if is_large else token, re.DOTALL)
 
 
-def rival_readings(sql: str, syntax: Syntax) -> Iterator[Sequence[Token]]:
-    """Leaves out those under which the text has a syntax error, since nothing would be run."""
+def other_readings(sql: str, syntax: Syntax) -> Iterator[Sequence[Token]]:
+    """The tokens under each other rule that the server may follow, where its rule is not known.
+
+    A reading with a syntax error is left out, since nothing would be run.
+    """
     families: list[Family] = [syntax.family]
     strings, comments = [syntax.standard_strings], [syntax.nested_comments]
     if (syntax.family == "mysql" and "#" in sql) or (syntax.family == "oracle" and "q'" in sql.lower()):

@@ -12,7 +12,7 @@ from kingbase_mcp.sql.lexer import PLACEHOLDER, SPACE, Token, name_of, place, to
 from kingbase_mcp.sql.syntax import Syntax, words
 from kingbase_mcp.sql.tree import Span, Tree
 
-MOST_STATEMENTS = 10_000
+_MOST_STATEMENTS = 10_000
 
 _QUERIES = words("SELECT VALUES TABLE")
 _AFTER_WITH = _QUERIES.union(WRITES)
@@ -33,7 +33,7 @@ class Statement:
     """The main command, past any WITH or brackets. An anonymous block is a DO."""
     level: Mode
     cause: str
-    """What needs that level."""
+    """The part of it that needs that level, for messages."""
     tokens: Sequence[Token]
     placeholders: int
     """How many values it takes."""
@@ -56,8 +56,8 @@ def parse(sql: str, syntax: Syntax) -> tuple[Statement, ...]:
     keys = [token.key for token in tokens]
     statements: list[Statement] = []
     for first, end in _boundaries(Tree(tokens, syntax), keys):
-        if len(statements) == MOST_STATEMENTS:
-            raise Refusal(f"The SQL has over {MOST_STATEMENTS:,} statements. Send it in parts.")
+        if len(statements) == _MOST_STATEMENTS:
+            raise Refusal(f"The SQL has over {_MOST_STATEMENTS:,} statements. Send it in parts.")
         own = tokens[first:end]
         verb, need = _classify(sql, own, keys[first:end], syntax)
         left = tokens[first - 1].end if first else int(sql.startswith("\ufeff"))
@@ -190,17 +190,6 @@ def _end_of_definition(tree: Tree, keys: Sequence[str], start: int) -> int:
 
 
 _FENCE = r"(?s)\s*+(?P<open>(?P<mark>`{3,}+|~{3,}+)(?:(?P<line>[\w+-]*+[ \t]*+\r?\n)|(?i:sql)\s)?)"
-_INSTEAD = {
-    r"SHOW\s+((FULL\s+)?TABLES|TABLE\s+STATUS)|\\d[tvm]?S?\+?\s*$|\\d[tvm]+\b|\.tables": "kb_list_tables",
-    r"SHOW\s+SCHEMAS|\\dn|\.databases": "kb_list_schemas",
-    r"SHOW\s+DATABASES|\\l(ist)?": "kb_list_schemas, or on PostgreSQL SELECT datname FROM pg_database",
-    r"""SHOW\s+(FULL\s+)?(COLUMNS|FIELDS|INDEX|INDEXES|KEYS|CREATE)|DESC|DESCRIBE
-        |\\(d|sf|sv)S?\+?\s+\S+|\.(schema|indexes)""": "kb_describe_table",
-    r"SHOW\s+(FULL\s+)?PROCESSLIST": "kb_diagnose",
-    r"\\d[ug]": "SELECT rolname FROM pg_roles",
-    r"\\dx": "SELECT extname FROM pg_extension",
-    r"\\d[a-z]*": "kb_list_tables or kb_describe_table, or query the catalog",
-}
 
 
 def unfenced(sql: str) -> str:
@@ -213,6 +202,19 @@ def unfenced(sql: str) -> str:
     # As a comment, the first line stays in the statement, from whose start the server counts.
     opening = "-- " + fence["open"][3:] if fence["line"] else " " * len(fence["open"])
     return sql[: fence.start("open")] + opening + body.removesuffix(fence["mark"])
+
+
+_INSTEAD = {
+    r"SHOW\s+((FULL\s+)?TABLES|TABLE\s+STATUS)|\\d[tvm]?S?\+?\s*$|\\d[tvm]+\b|\.tables": "kb_list_tables",
+    r"SHOW\s+SCHEMAS|\\dn|\.databases": "kb_list_schemas",
+    r"SHOW\s+DATABASES|\\l(ist)?": "kb_list_schemas, or on PostgreSQL SELECT datname FROM pg_database",
+    r"""SHOW\s+(FULL\s+)?(COLUMNS|FIELDS|INDEX|INDEXES|KEYS|CREATE)|DESC|DESCRIBE
+        |\\(d|sf|sv)S?\+?\s+\S+|\.(schema|indexes)""": "kb_describe_table",
+    r"SHOW\s+(FULL\s+)?PROCESSLIST": "kb_diagnose",
+    r"\\d[ug]": "SELECT rolname FROM pg_roles",
+    r"\\dx": "SELECT extname FROM pg_extension",
+    r"\\d[a-z]*": "kb_list_tables or kb_describe_table, or query the catalog",
+}
 
 
 def tool_instead(sql: str) -> str:

@@ -43,11 +43,11 @@ class Tree:
 
     def opener(self, at: int) -> int:
         """The bracket that a token stands in or closes; -1 at the top level."""
-        return self._openers[at]
+        return self._pairs[0][at]
 
     def closer(self, opener: int) -> int:
         """A bracket that is never closed ends after the last token."""
-        return self._closers.get(opener, len(self.tokens))
+        return self._pairs[1].get(opener, len(self.tokens))
 
     def inside(self, opener: int) -> "Span":
         return Span(self, opener + 1, self.closer(opener))
@@ -55,8 +55,10 @@ class Tree:
     @property
     def unclosed(self) -> list[Token]:
         """The brackets that are never closed."""
-        tokens = enumerate(self.tokens)
-        return [token for at, token in tokens if token.key in self.brackets and at not in self._closers]
+        _, closers = self._pairs
+        return [
+            token for at, token in enumerate(self.tokens) if token.key in self.brackets and at not in closers
+        ]
 
     @cached_property
     def depth(self) -> int:
@@ -68,25 +70,19 @@ class Tree:
         return max(depths.values())
 
     @cached_property
-    def _closers(self) -> dict[int, int]:
-        closers, unclosed, brackets = {}, list[tuple[int, str]](), self.brackets
-        for at, (_, key, _, _) in enumerate(self.tokens):
-            if key in brackets:
-                unclosed.append((at, brackets[key]))
-            elif unclosed and key == unclosed[-1][1]:
-                closers[unclosed.pop()[0]] = at
-        return closers
-
-    @cached_property
-    def _openers(self) -> list[int]:
-        openers, opener, closed = [], -1, set(self._closers.values())
-        for at, token in enumerate(self.tokens):
+    def _pairs(self) -> tuple[list[int], dict[int, int]]:
+        """Each token's opener, and each opener's closer."""
+        tokens, brackets = self.tokens, self.brackets
+        openers, closers, opener, closing = list[int](), {}, -1, None
+        for at, token in enumerate(tokens):
             openers.append(opener)
-            if token.key in self.brackets:
-                opener = at
-            elif at in closed:
+            if token.key in brackets:
+                opener, closing = at, brackets[token.key]
+            elif token.key == closing:
+                closers[opener] = at
                 opener = openers[opener]
-        return openers
+                closing = brackets[tokens[opener].key] if opener >= 0 else None
+        return openers, closers
 
 
 @dataclass(slots=True)
@@ -171,7 +167,7 @@ class Span:
 
     def find(self, *keys: str) -> "Span":
         """From the first of these keys at its top level to its end; empty if there is none."""
-        return self._from(next((node.start for node in self if node.key in keys), self.stop))
+        return self._from(next(self._places(keys), self.stop))
 
     def before(self, *keys: str) -> "Span":
         """Up to the first of these keys at its top level; all of it if there is none."""
@@ -183,13 +179,12 @@ class Span:
 
     def split(self, *keys: str) -> list["Span"]:
         """The parts between these keys at its top level. An empty span has no parts."""
-        cuts = [self.start - 1, *(node.start for node in self if node.key in keys), self.stop]
+        cuts = [self.start - 1, *self._places(keys), self.stop]
         return [Span(self.tree, left + 1, right) for left, right in pairwise(cuts)] if self else []
 
     def clauses(self, *keys: str) -> list["Span"]:
         """Each of these keys at its top level, with what follows it up to the next."""
-        starts = [node.start for node in self if node.key in keys]
-        return [Span(self.tree, start, stop) for start, stop in pairwise([*starts, self.stop])]
+        return [Span(self.tree, start, stop) for start, stop in pairwise([*self._places(keys), self.stop])]
 
     def take(self, *phrases: str) -> str:
         """Moves past the first of these phrases that comes next, and returns it; "" if none does."""
@@ -211,6 +206,14 @@ class Span:
         while self.take("."):
             name.stop = self.take_node().stop
         return name
+
+    def _places(self, keys: Sequence[str]) -> Iterator[int]:
+        """Where these keys stand at its top level. It makes no nodes, which would take most of the time."""
+        tree, at = self.tree, self.start
+        while at < self.stop:
+            if (key := tree.tokens[at].key) in keys:
+                yield at
+            at = (tree.closer(at) if key in tree.brackets else at) + 1
 
     def _from(self, start: int) -> "Span":
         return Span(self.tree, min(start, self.stop), self.stop)

@@ -14,7 +14,7 @@ PREPARED = "0"
 """What stands for a prepared transaction among the pids that block."""
 
 # Locks are public, where the wait events of other accounts' sessions are not.
-SESSIONS = """
+_SESSIONS = """
 SELECT a.pid, a.usename, nullif(a.datname, current_database()), a.application_name, a.state,
   extract(epoch FROM clock_timestamp() - a.xact_start),
   extract(epoch FROM clock_timestamp() - a.state_change),
@@ -32,7 +32,7 @@ WHERE a.pid <> pg_backend_pid() ORDER BY a.state_change, a.pid
 """
 
 
-class Backend(NamedTuple):
+class _Backend(NamedTuple):
     pid: str
     user: str = ""
     other_database: str = ""
@@ -56,8 +56,8 @@ class Backend(NamedTuple):
 
 
 async def examine(context: DiagnosticContext) -> None:
-    (rows,) = await context.fetch(Query(SESSIONS))
-    sessions = {row[0]: Backend(*row) for row in rows}
+    (rows,) = await context.fetch(Query(_SESSIONS))
+    sessions = {row[0]: _Backend(*row) for row in rows}
     clients = [session for session in sessions.values() if session.is_client == "t"]
     states = Counter("waiting for a lock" if client.blockers else client.state for client in clients)
     if hidden := states.pop("", 0):
@@ -77,15 +77,15 @@ async def examine(context: DiagnosticContext) -> None:
             )
 
 
-def _add_waits(context: DiagnosticContext, sessions: dict[str, Backend]) -> set[str]:
+def _add_waits(context: DiagnosticContext, sessions: dict[str, _Backend]) -> set[str]:
     """Each waiting session comes once, as near to a root as it can. Gives the pids in the tree."""
     waiters: defaultdict[str, list[str]] = defaultdict(list)
     for session in sessions.values():
         for pid in dict.fromkeys(session.blockers.split()):
             waiters[pid].append(session.pid)
-    blockers = [sessions.get(pid) or Backend(pid) for pid in waiters]
+    blockers = [sessions.get(pid) or _Backend(pid) for pid in waiters]
     placed: set[str] = set()
-    # Sessions in a deadlock have no root, so one that waits is taken for it.
+    # Sessions in a deadlock have no root, so any one that waits serves as the root.
     for root in sorted(blockers, key=lambda blocker: (bool(blocker.blockers), -len(waiters[blocker.pid]))):
         if root.pid in placed:
             continue
@@ -110,7 +110,7 @@ def _add_waits(context: DiagnosticContext, sessions: dict[str, Backend]) -> set[
     return placed
 
 
-def _describe(context: DiagnosticContext, session: Backend) -> str:
+def _describe(context: DiagnosticContext, session: _Backend) -> str:
     if session.pid == PREPARED:
         return "pid 0, a prepared transaction"
     who = ", ".join(filter(None, [session.user, session.other_database, session.application]))
@@ -125,7 +125,7 @@ def _describe(context: DiagnosticContext, session: Backend) -> str:
     return f"{line}: {shown(session.sql, context.dialect.syntax, SQL_CHARACTERS)}"
 
 
-def _stop(context: DiagnosticContext, session: Backend) -> str:
+def _stop(context: DiagnosticContext, session: _Backend) -> str:
     if session.pid == PREPARED:
         return context.dialect.sql("SELECT gid FROM pg_prepared_xacts; -- then ROLLBACK PREPARED")
     # A cancel does nothing to a session that runs no statement.

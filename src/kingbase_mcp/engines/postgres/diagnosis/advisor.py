@@ -16,11 +16,23 @@ from kingbase_mcp.errors import DatabaseError
 from kingbase_mcp.model.report import NOTICE, size
 from kingbase_mcp.model.result import Result
 
+_MOST_TRIALS, _MOST_ROUNDS = 24, 4
+_WORTHWHILE_SHARE = 0.05
+"""Of a table. Past that, reading it all is about as quick."""
+_WORTHWHILE_COST = 200
+"""What a new index must save where one is in use already."""
+_ROW_COST = 4
+
+_EXTENSION = """
+SELECT n.nspname, e.extname FROM pg_extension e JOIN pg_namespace n ON n.oid = e.extnamespace
+WHERE lower(e.extname) IN ('hypopg', 'sys_hypo') AND has_schema_privilege(n.oid, 'USAGE') ORDER BY 2 LIMIT 1
+"""
+
 # The costs of a parallel plan leave out what its workers do.
-SERIAL = Step("SET LOCAL max_parallel_workers_per_gather = 0", own=True)
+_SERIAL = Step("SET LOCAL max_parallel_workers_per_gather = 0", own=True)
 
 
-class Hypothetical(NamedTuple):
+class _Hypothetical(NamedTuple):
     """The extension's functions, as qualified names."""
 
     create: str
@@ -28,65 +40,10 @@ class Hypothetical(NamedTuple):
     reset: str
 
 
-class Outcome(NamedTuple):
+class _Outcome(NamedTuple):
     cost: float
     bytes: int
     """Of the last candidate's indexes."""
-
-
-async def _plan(planner: Planner) -> PlanNode:
-    (result,) = await planner.run([*_settings(planner), *planner.explain("VERBOSE, FORMAT JSON")])
-    return _root(result)
-
-
-async def _try_out(
-    planner: Planner, functions: Hypothetical, trials: Sequence[Sequence[Candidate]]
-) -> list[Outcome]:
-    """Each set of candidates by itself, all in one transaction."""
-    text = planner.dialect.sql("pg_catalog.text")
-    create = f"SELECT {functions.size}(indexrelid) FROM {functions.create}(CAST($1 AS {text}))"
-    steps = _settings(planner)
-    for trial in trials:
-        steps += [
-            Step(create, [f"CREATE INDEX ON {candidate.scan.table.target} {index.definition}"])
-            for candidate in trial
-            for index in candidate.missing
-        ]
-        steps += [*planner.explain("FORMAT JSON"), Step(f"SELECT {functions.reset}()")]
-    results = iter(await planner.run(steps, hypothetical=True))
-    outcomes = []
-    for trial in trials:
-        sizes = [sum(int(next(results).rows[0][0] or 0) for _ in candidate.missing) for candidate in trial]
-        planned, _ = next(results), next(results)
-        outcomes.append(Outcome(_root(planned)["Total Cost"], sizes[-1]))
-    return outcomes
-
-
-def _settings(planner: Planner) -> list[Step]:
-    is_parallel = "max_parallel_workers_per_gather" in planner.dialect.settings
-    return [SERIAL] if is_parallel else []
-
-
-def _root(result: Result) -> PlanNode:
-    """A rule can make several statements of one, or none."""
-    plans = [entry["Plan"] for entry in json.loads(result.rows[0][0] or "") if "Plan" in entry]
-    root: PlanNode = max(
-        plans, key=lambda node: node["Total Cost"], default={"Node Type": "Result", "Total Cost": 0}
-    )
-    return root
-
-
-MOST_TRIALS, MOST_ROUNDS = 24, 4
-WORTHWHILE_SHARE = 0.05
-"""Of a table. Past that, reading it all is about as quick."""
-WORTHWHILE_COST = 200
-"""What a new index must save where one is in use already."""
-ROW_COST = 4
-
-EXTENSION = """
-SELECT n.nspname, e.extname FROM pg_extension e JOIN pg_namespace n ON n.oid = e.extnamespace
-WHERE lower(e.extname) IN ('hypopg', 'sys_hypo') AND has_schema_privilege(n.oid, 'USAGE') ORDER BY 2 LIMIT 1
-"""
 
 
 class Suggestion(NamedTuple):
@@ -98,19 +55,19 @@ class Suggestion(NamedTuple):
 
 
 class Advisor:
-    def __init__(self, context: DiagnosticContext, functions: Hypothetical | None) -> None:
+    def __init__(self, context: DiagnosticContext, functions: _Hypothetical | None) -> None:
         self._exam, self._functions = context, functions
 
     @classmethod
     async def of(cls, context: DiagnosticContext) -> Self:
-        (found,) = await context.fetch(Query(EXTENSION))
+        (found,) = await context.fetch(Query(_EXTENSION))
         if not found:
             name = "sys_hypo" if context.dialect.syntax.kingbase else "hypopg"
             context.report.unseen.append(f"costs with each index (needs CREATE EXTENSION {name})")
             return cls(context, None)
         ((schema, name),) = found
         endings = "create_index", "relation_size", "reset"
-        return cls(context, Hypothetical(*(f"{context.name(schema)}.{name}_{ending}" for ending in endings)))
+        return cls(context, _Hypothetical(*(f"{context.name(schema)}.{name}_{ending}" for ending in endings)))
 
     async def advise(self, planner: Planner) -> list[Suggestion]:
         plan = await _plan(planner)
@@ -154,28 +111,28 @@ class Advisor:
 
 
 async def _costed(
-    planner: Planner, functions: Hypothetical, options: Sequence[Sequence[Candidate]], total: float
+    planner: Planner, functions: _Hypothetical, options: Sequence[Sequence[Candidate]], total: float
 ) -> list[Suggestion]:
     """Takes the index that saves the most, then the one that saves the most beside it, and so on."""
     ranked = sorted(
         ((rank, candidate) for own in options for rank, candidate in enumerate(own)), key=lambda pair: pair[0]
     )
     triable = [candidate for _, candidate in ranked if candidate.missing and candidate.is_btree]
-    remaining = triable[:MOST_TRIALS]
+    remaining = triable[:_MOST_TRIALS]
     chosen: list[Suggestion] = []
     cost = total
-    while remaining and len(chosen) < MOST_ROUNDS:
+    while remaining and len(chosen) < _MOST_ROUNDS:
         kept = [suggestion.candidate for suggestion in chosen]
         outcomes = await _try_out(planner, functions, [[*kept, candidate] for candidate in remaining])
         gains = [
             (candidate, outcome)
             for candidate, outcome in zip(remaining, outcomes, strict=True)
             if outcome.cost <= 0.9 * cost
-            and (candidate.scan.is_sequential or cost - outcome.cost >= WORTHWHILE_COST)
+            and (candidate.scan.is_sequential or cost - outcome.cost >= _WORTHWHILE_COST)
         ]
         if not gains:
             break
-        # A further column has to be worth its upkeep.
+        # A further column has to save more than it costs to maintain.
         best, outcome = min(gains, key=lambda gain: gain[1].cost * 1.01 ** gain[0].width)
         evidence = f"cost from {cost:.0f} to {outcome.cost:.0f}, ~{size(outcome.bytes)}"
         chosen.append(Suggestion(best, True, evidence, (cost - outcome.cost) / total))
@@ -190,8 +147,8 @@ def _is_worthwhile(candidate: Candidate, total: float) -> bool:
     if not candidate.missing:
         return False
     if scan.is_sequential and cost == scan.node["Total Cost"]:
-        return candidate.rows <= WORTHWHILE_SHARE * scan.table.rows
-    return bool(2 * ROW_COST * candidate.rows + WORTHWHILE_COST <= cost)
+        return candidate.rows <= _WORTHWHILE_SHARE * scan.table.rows
+    return bool(2 * _ROW_COST * candidate.rows + _WORTHWHILE_COST <= cost)
 
 
 def _estimated(candidate: Candidate, total: float) -> Suggestion:
@@ -203,3 +160,45 @@ def _estimated(candidate: Candidate, total: float) -> Suggestion:
     )
     evidence = f"would read ~{max(candidate.rows, 1):.0f} rows, instead of {now}"
     return Suggestion(candidate, False, evidence, min(scan.node["Total Cost"] / total, 1))
+
+
+async def _plan(planner: Planner) -> PlanNode:
+    (result,) = await planner.run([*_settings(planner), *planner.explain("VERBOSE, FORMAT JSON")])
+    return _root(result)
+
+
+async def _try_out(
+    planner: Planner, functions: _Hypothetical, trials: Sequence[Sequence[Candidate]]
+) -> list[_Outcome]:
+    """Each set of candidates by itself, all in one transaction."""
+    text = planner.dialect.sql("pg_catalog.text")
+    create = f"SELECT {functions.size}(indexrelid) FROM {functions.create}(CAST($1 AS {text}))"
+    steps = _settings(planner)
+    for trial in trials:
+        steps += [
+            Step(create, [f"CREATE INDEX ON {candidate.scan.table.target} {index.definition}"])
+            for candidate in trial
+            for index in candidate.missing
+        ]
+        steps += [*planner.explain("FORMAT JSON"), Step(f"SELECT {functions.reset}()")]
+    results = iter(await planner.run(steps, hypothetical=True))
+    outcomes = []
+    for trial in trials:
+        sizes = [sum(int(next(results).rows[0][0] or 0) for _ in candidate.missing) for candidate in trial]
+        planned, _ = next(results), next(results)
+        outcomes.append(_Outcome(_root(planned)["Total Cost"], sizes[-1]))
+    return outcomes
+
+
+def _settings(planner: Planner) -> list[Step]:
+    is_parallel = "max_parallel_workers_per_gather" in planner.dialect.settings
+    return [_SERIAL] if is_parallel else []
+
+
+def _root(result: Result) -> PlanNode:
+    """A rule can make several statements of one, or none."""
+    plans = [entry["Plan"] for entry in json.loads(result.rows[0][0] or "") if "Plan" in entry]
+    root: PlanNode = max(
+        plans, key=lambda node: node["Total Cost"], default={"Node Type": "Result", "Total Cost": 0}
+    )
+    return root

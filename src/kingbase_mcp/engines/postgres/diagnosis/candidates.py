@@ -7,9 +7,9 @@ from typing import NamedTuple
 from kingbase_mcp.engines.postgres.diagnosis.conditions import KeyUse, Term
 from kingbase_mcp.engines.postgres.diagnosis.scans import Scan
 
-MOST_EQUALITIES, MOST_RANGES, MOST_ALTERNATIVES = 3, 3, 4
-LIST_LENGTH = 3
-UNKNOWN_SHARE = 1 / 3
+_MOST_EQUALITIES, _MOST_RANGES, _MOST_ALTERNATIVES = 3, 3, 4
+_LIST_LENGTH = 3
+_UNKNOWN_SHARE = 1 / 3
 TRIGRAMS = "gin_trgm_ops"
 
 
@@ -42,7 +42,7 @@ class Candidate(NamedTuple):
 
 
 def candidates(scan: Scan) -> list[Candidate]:
-    """The most promising first. A further column has to save enough rows to be worth its upkeep."""
+    """The most promising first. A further column has to save enough rows to justify its cost."""
     found = sorted(_candidates(scan), key=lambda candidate: (candidate.rows + 10) * 1.3**candidate.width)
     best: dict[tuple[ProposedIndex, ...], Candidate] = {}
     for candidate in found:
@@ -60,9 +60,9 @@ def _candidates(scan: Scan) -> Iterator[Candidate]:
         keys = dict.fromkeys([*before, *map(_key, terms), *after])
         return Candidate(scan, (ProposedIndex(_method(terms[0]) if terms else "btree", tuple(keys)),), rows)
 
-    equal = having(KeyUse.EQUAL, KeyUse.LIST)[:MOST_EQUALITIES]
+    equal = having(KeyUse.EQUAL, KeyUse.LIST)[:_MOST_EQUALITIES]
     starts = [equal[:count] for count in range(len(equal) + 1)] + [[term] for term in equal[1:]]
-    ends = [[], *([term] for term in having(KeyUse.RANGE, KeyUse.PREFIX)[:MOST_RANGES])]
+    ends = [[], *([term] for term in having(KeyUse.RANGE, KeyUse.PREFIX)[:_MOST_RANGES])]
     served = [start + end for start in starts for end in ends if start or end]
     for terms in *served, *([term] for term in having(KeyUse.PATTERN, KeyUse.CONTAINS)):
         yield candidate(terms, _rows(scan, terms))
@@ -76,9 +76,9 @@ def _candidates(scan: Scan) -> Iterator[Candidate]:
         for terms in [], *([equal] if equal else []):
             yield candidate(terms, share * _rows(scan, terms), before=[key.sql for key in keys])
     for terms in scan.alternatives:
-        if len(terms) <= MOST_ALTERNATIVES:
+        if len(terms) <= _MOST_ALTERNATIVES:
             indexes = tuple(dict.fromkeys(ProposedIndex(_method(term), (_key(term),)) for term in terms))
-            rest = prod(map(_share, scan.filters)) * UNKNOWN_SHARE ** (scan.other_filters - 1)
+            rest = prod(map(_share, scan.filters)) * _UNKNOWN_SHARE ** (scan.other_filters - 1)
             yield Candidate(scan, indexes, scan.node["Plan Rows"] / rest)
 
 
@@ -87,7 +87,7 @@ def _rows(scan: Scan, served: Sequence[Term]) -> float:
     if not served:
         return scan.table.rows
     rest = (
-        prod(_share(term) for term in scan.filters if term not in served) * UNKNOWN_SHARE**scan.other_filters
+        prod(_share(term) for term in scan.filters if term not in served) * _UNKNOWN_SHARE**scan.other_filters
     )
     rows: float = scan.node["Plan Rows"] / rest
     if rest < 1 and all(term.use in (KeyUse.EQUAL, KeyUse.LIST) for term in served):
@@ -98,8 +98,8 @@ def _rows(scan: Scan, served: Sequence[Term]) -> float:
 
 
 def _share(term: Term) -> float:
-    values = {KeyUse.EQUAL: 1, KeyUse.LIST: LIST_LENGTH}.get(term.use)
-    return min(values / term.key.column.distinct, 1) if values else UNKNOWN_SHARE
+    values = {KeyUse.EQUAL: 1, KeyUse.LIST: _LIST_LENGTH}.get(term.use)
+    return min(values / term.key.column.distinct, 1) if values else _UNKNOWN_SHARE
 
 
 def _method(term: Term) -> str:

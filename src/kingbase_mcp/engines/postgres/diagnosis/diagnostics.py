@@ -21,11 +21,11 @@ from kingbase_mcp.engines.postgres.diagnosis.sql_text import shown
 from kingbase_mcp.errors import DatabaseError, Refusal
 from kingbase_mcp.model.report import WARNING, Report
 
-COSTED = "missing index (costed as a hypothetical one)"
-ESTIMATED = "missing index (estimate, from the plan and statistics)"
-SQL_CHARACTERS = 160
+_COSTED = "missing index (costed as a hypothetical one)"
+_ESTIMATED = "missing index (estimate, from the plan and statistics)"
+_SQL_CHARACTERS = 160
 
-Benefit = tuple[float, Suggestion, str]
+_Benefit = tuple[float, Suggestion, str]
 """The milliseconds that a suggestion may save, and the statement that spent them."""
 
 
@@ -71,9 +71,9 @@ class PostgresDiagnostics(Diagnostics):
             context.report.unseen.append("any statement, since none is recorded (give sql)")
             return
         advisor, planned = await Advisor.of(context), 0
-        uses: defaultdict[str, list[Benefit]] = defaultdict(list)
+        uses: defaultdict[str, list[_Benefit]] = defaultdict(list)
         for statement in statements:
-            text = shown(statement.sql, context.dialect.syntax, SQL_CHARACTERS)
+            text = shown(statement.sql, context.dialect.syntax, _SQL_CHARACTERS)
             try:
                 suggestions = await advisor.advise(await self._planner(statement.sql))
             except (DatabaseError, Refusal) as failure:
@@ -92,7 +92,7 @@ class PostgresDiagnostics(Diagnostics):
 
 
 def _topic(suggestion: Suggestion) -> str:
-    return COSTED if suggestion.costed else ESTIMATED
+    return _COSTED if suggestion.costed else _ESTIMATED
 
 
 def _remedy(failure: DatabaseError | Refusal) -> str:
@@ -103,9 +103,9 @@ def _remedy(failure: DatabaseError | Refusal) -> str:
     return "; give it as sql, with values" if failure.sqlstate in UNTYPED else ""
 
 
-def _without_prefixes(uses: dict[str, list[Benefit]]) -> dict[str, list[Benefit]]:
+def _without_prefixes(uses: dict[str, list[_Benefit]]) -> dict[str, list[_Benefit]]:
     """An index on (a, b) does the work of one on (a)."""
-    merged: dict[str, list[Benefit]] = {}
+    merged: dict[str, list[_Benefit]] = {}
     for fix in sorted(uses, key=len, reverse=True):
         wider = next((other for other in merged if other.startswith(fix.removesuffix(");") + ", ")), fix)
         merged.setdefault(wider, []).extend(uses[fix])

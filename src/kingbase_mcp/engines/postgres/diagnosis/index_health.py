@@ -12,12 +12,12 @@ from kingbase_mcp.engines.index_rules import IndexShape, redundancy, redundant, 
 from kingbase_mcp.engines.postgres.diagnosis.context import PAGE, DiagnosticContext, Rows, check
 from kingbase_mcp.model.report import NOTICE, WARNING, size
 
-UNUSED_BYTES = 100 * 1024
+_UNUSED_BYTES = 100 * 1024
 # In indoption, 1 is DESC and 2 is NULLS FIRST.
-DESCENDING, MIRRORED = ("1", "3"), {"0": "3", "1": "2", "2": "1", "3": "0"}
+_DESCENDING, _MIRRORED = ("1", "3"), {"0": "3", "1": "2", "2": "1", "3": "0"}
 
 # The trees hold places in the text of their CREATE INDEX, which differ between equal indexes.
-INDEXES = f"""
+_INDEXES = f"""
 SELECT n.nspname, c.relname, i.indrelid, t.relname, c.relkind, c.relpages * {PAGE},
   concat_ws(',', i.indkey, i.indclass, i.indcollation, i.indoption),
   md5(regexp_replace(CAST(i.indexprs AS text), ':location [-0-9]+', ' ', 'g')),
@@ -37,7 +37,7 @@ FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid JOIN pg_class t ON t.oid
 WHERE i.indexrelid >= 16384 AND t.relkind <> 't' ORDER BY i.indexrelid
 """
 
-FOREIGN_KEYS = """
+_FOREIGN_KEYS = """
 SELECT n.nspname, t.relname, k.conrelid, t.relkind, k.conname, array_to_string(k.conkey, ' '),
   (SELECT string_agg(CAST(a.attname AS text), chr(31) ORDER BY array_position(k.conkey, a.attnum))
    FROM pg_attribute a WHERE a.attrelid = k.conrelid AND a.attnum = ANY(k.conkey)),
@@ -50,7 +50,7 @@ WHERE k.contype = 'f' {needs pg_constraint.conparentid: AND k.conparentid = 0 | 
 """
 
 # An entry has 12 bytes besides its keys, and a new index fills 90% of each page.
-BLOAT = f"""
+_BLOAT = f"""
 SELECT n.nspname, c.relname, c.relpages * {PAGE},
   greatest(c.reltuples, 0) * (12 + 8 * ceil(w.width / 8.0)) / 0.9
 FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid JOIN pg_class t ON t.oid = i.indrelid
@@ -64,7 +64,7 @@ WHERE c.relpages >= 128 AND i.indisvalid AND c.reloptions IS NULL AND w.known = 
 """
 
 
-class IndexUsage(NamedTuple):
+class _IndexUsage(NamedTuple):
     schema: str
     name: str
     table_id: str
@@ -79,8 +79,8 @@ class IndexUsage(NamedTuple):
 
     def shape(self) -> IndexShape:
         columns, *orders = map(str.split, self.keys.split(","))
-        if orders[-1][0] in DESCENDING:  # An index is read backwards as well as forwards.
-            orders[-1] = [MIRRORED.get(option, option) for option in orders[-1]]
+        if orders[-1][0] in _DESCENDING:  # An index is read backwards as well as forwards.
+            orders[-1] = [_MIRRORED.get(option, option) for option in orders[-1]]
         keys = tuple(zip_longest(columns, *orders))
         oddities = self.expressions, self.predicate, self.method != "btree" and self.method
         # `WHERE key IS NOT NULL` leaves out no row that a foreign key looks for.
@@ -95,15 +95,15 @@ class IndexUsage(NamedTuple):
         return self.predicate.startswith(start) and ":nulltesttype 1" in self.predicate
 
 
-@check("indexes and foreign keys", INDEXES, FOREIGN_KEYS)
+@check("indexes and foreign keys", _INDEXES, _FOREIGN_KEYS)
 def indexes(context: DiagnosticContext, index_rows: Rows, key_rows: Rows) -> None:
-    by_table: defaultdict[str, dict[IndexShape, IndexUsage]] = defaultdict(dict)
-    for index in map(IndexUsage._make, context.of_users(index_rows)):
+    by_table: defaultdict[str, dict[IndexShape, _IndexUsage]] = defaultdict(dict)
+    for index in map(_IndexUsage._make, context.of_users(index_rows)):
         if "invalid" not in index.traits:
             by_table[index.table_id][index.shape()] = index
         elif "building" not in index.traits:
             _invalid(context, index)
-    needed: set[IndexUsage] = set()
+    needed: set[_IndexUsage] = set()
     for schema, table, table_id, kind, name, numbers, columns, rows in context.of_users(key_rows):
         own = by_table[table_id]
         found = supporting(own, numbers.split())
@@ -116,7 +116,7 @@ def indexes(context: DiagnosticContext, index_rows: Rows, key_rows: Rows) -> Non
         _needless(context, own, needed)
 
 
-@check("index bloat", BLOAT)
+@check("index bloat", _BLOAT)
 def bloat(context: DiagnosticContext, rows: Rows) -> None:
     for schema, name, actual, expected in context.of_users(rows):
         # Pages that are half full are normal after random inserts.
@@ -130,7 +130,7 @@ def bloat(context: DiagnosticContext, rows: Rows) -> None:
             )
 
 
-def _invalid(context: DiagnosticContext, index: IndexUsage) -> None:
+def _invalid(context: DiagnosticContext, index: _IndexUsage) -> None:
     name = context.name(index.schema, index.name)
     if index.kind == "I":
         fix = f"ALTER INDEX {name} ATTACH PARTITION ...; -- for each partition's index"
@@ -143,7 +143,9 @@ def _invalid(context: DiagnosticContext, index: IndexUsage) -> None:
     )
 
 
-def _needless(context: DiagnosticContext, own: dict[IndexShape, IndexUsage], needed: set[IndexUsage]) -> None:
+def _needless(
+    context: DiagnosticContext, own: dict[IndexShape, _IndexUsage], needed: set[_IndexUsage]
+) -> None:
     paired = set()
     for shape, other in redundant(list(own)) if len(own) > 1 else ():
         paired |= {shape, other}
@@ -154,18 +156,18 @@ def _needless(context: DiagnosticContext, own: dict[IndexShape, IndexUsage], nee
         )
     for shape, index in own.items():
         has_duty = shape.unique or shape.required or index in needed or shape in paired
-        if "unused" in index.traits and int(index.bytes) >= UNUSED_BYTES and not has_duty:
+        if "unused" in index.traits and int(index.bytes) >= _UNUSED_BYTES and not has_duty:
             topic = "unused index (no scans since the statistics began; standbys count their own)"
             context.report.add(
                 NOTICE, topic, _evidence(context, index), _drop(context, index), int(index.bytes)
             )
 
 
-def _evidence(context: DiagnosticContext, index: IndexUsage) -> str:
+def _evidence(context: DiagnosticContext, index: _IndexUsage) -> str:
     return f"{context.name(index.name)} on {context.name(index.table)} ({size(int(index.bytes))})"
 
 
-def _drop(context: DiagnosticContext, index: IndexUsage) -> str:
+def _drop(context: DiagnosticContext, index: _IndexUsage) -> str:
     return (
         f"DROP INDEX {'' if index.kind == 'I' else 'CONCURRENTLY '}{context.name(index.schema, index.name)};"
     )

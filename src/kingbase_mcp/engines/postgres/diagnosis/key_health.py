@@ -7,13 +7,13 @@ from kingbase_mcp.engines.postgres.diagnosis.context import DiagnosticContext, R
 from kingbase_mcp.engines.postgres.wire.protocol import Step
 from kingbase_mcp.model.report import CRITICAL, WARNING
 
-NEAR_THE_END = 0.75
-BIGINT_MAX = 2**63 - 1
-READS_A_TRANSACTION = 500
+_NEAR_THE_END = 0.75
+_BIGINT_MAX = 2**63 - 1
+_READS_A_TRANSACTION = 500
 """Each read keeps a lock, and thousands at once would fill the lock table that all sessions share."""
-MOST_KEYS = 500
+_MOST_KEYS = 500
 
-SEQUENCES = """
+_SEQUENCES = """
 SELECT n.nspname, c.relname, c.oid,
   has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT'),
   {needs pg_sequence: has_sequence_privilege(s.seqrelid, 'USAGE'),
@@ -24,7 +24,7 @@ WHERE c.relkind = 'S' AND (c.relpersistence = 'p' OR NOT pg_is_in_recovery())
 """
 
 # By default or as an identity, and then through foreign keys.
-FILLED = """
+_FILLED = """
 SELECT d.refobjid AS source, f.adrelid AS relid, CAST(f.adnum AS int4) AS attnum
 FROM pg_depend d JOIN pg_attrdef f ON f.oid = d.objid
 WHERE d.classid = CAST('pg_attrdef' AS regclass) AND d.refclassid = CAST('pg_class' AS regclass)
@@ -33,8 +33,8 @@ UNION ALL SELECT objid, refobjid, refobjsubid FROM pg_depend
 WHERE classid = CAST('pg_class' AS regclass) AND refclassid = classid AND refobjsubid > 0 AND deptype = 'i'
 """
 
-NARROW_COLUMNS = f"""
-WITH filled AS ({FILLED}), reached AS (
+_NARROW_COLUMNS = f"""
+WITH filled AS ({_FILLED}), reached AS (
   SELECT * FROM filled
   UNION ALL SELECT f.source, k.conrelid, k.own FROM filled f JOIN (
     SELECT conrelid, confrelid, unnest(conkey) AS own, unnest(confkey) AS theirs FROM pg_constraint
@@ -48,7 +48,7 @@ WHERE a.attinhcount = 0 AND a.attlen IN (2, 4) AND a.atttypid IN (
 """
 
 # Keys that the application fills in. Row security would run a policy's functions.
-BARE_KEYS = f"""
+_BARE_KEYS = f"""
 SELECT n.nspname, c.relname, a.attname, a.attlen,
   has_schema_privilege(n.oid, 'USAGE') AND has_column_privilege(c.oid, a.attnum, 'SELECT')
     AND NOT c.relrowsecurity
@@ -57,11 +57,11 @@ FROM pg_constraint k JOIN pg_class c ON c.oid = k.conrelid JOIN pg_namespace n O
 WHERE k.contype = 'p' AND cardinality(k.conkey) = 1 AND c.relkind = 'r' AND c.oid >= 16384 AND NOT a.atthasdef
   AND a.atttypid IN (CAST('int2' AS regtype), CAST('int4' AS regtype))
   {{needs pg_attribute.attidentity: AND CAST(a.attidentity AS int4) = 0 | }}
-ORDER BY greatest(c.reltuples, pg_stat_get_live_tuples(c.oid)) DESC LIMIT {MOST_KEYS + 1}
+ORDER BY greatest(c.reltuples, pg_stat_get_live_tuples(c.oid)) DESC LIMIT {_MOST_KEYS + 1}
 """
 
 
-@check("sequences", SEQUENCES, NARROW_COLUMNS)
+@check("sequences", _SEQUENCES, _NARROW_COLUMNS)
 async def sequences(context: DiagnosticContext, rows: Rows, columns: Rows) -> None:
     rows = context.of_users(rows)
     readable = [row for row in rows if "t" in row[3:5]]
@@ -76,11 +76,11 @@ async def sequences(context: DiagnosticContext, rows: Rows, columns: Rows) -> No
             _judge_sequence(context, context.name(schema, name), (*state, *declared), filled[oid])
 
 
-@check("integer keys", BARE_KEYS)
+@check("integer keys", _BARE_KEYS)
 async def integer_keys(context: DiagnosticContext, rows: Rows) -> None:
-    if len(rows) > MOST_KEYS:
-        context.report.unseen.append(f"integer keys without a sequence, past the {MOST_KEYS} largest tables")
-    rows = context.of_users(rows[:MOST_KEYS])
+    if len(rows) > _MOST_KEYS:
+        context.report.unseen.append(f"integer keys without a sequence, past the {_MOST_KEYS} largest tables")
+    rows = context.of_users(rows[:_MOST_KEYS])
     readable = [row for row in rows if row[-1] == "t"]
     if hidden := len(rows) - len(readable):
         context.report.unseen.append(f"{hidden} integer keys (no SELECT privilege, or row security)")
@@ -107,14 +107,14 @@ def _state_query(context: DiagnosticContext, sequence: Sequence[str]) -> str:
 
 
 def _judge_sequence(context: DiagnosticContext, name: str, state: Sequence[str], columns: Rows) -> None:
-    """It ends with the narrowest column that it fills. One that counts down is mirrored."""
+    """A sequence's limit is that of the narrowest column that it fills. A descending one is negated."""
     last, step, low, high = map(int, state[:4])
     sign, start, end = (1, low, high) if step > 0 else (-1, -high, -low)
     limit = min([end, *(_largest(column[3]) for column in columns)])
     if limit == end and state[4] == "t":  # It cycles.
         return
     fixes = [_widen(context, column) for column in columns if _largest(column[3]) == limit]
-    if limit == end < BIGINT_MAX:
+    if limit == end < _BIGINT_MAX:
         wider = "AS bigint " if context.dialect.has("pg_sequence") else ""
         fixes.append(f"ALTER SEQUENCE {name} {wider}NO {'MAX' if step > 0 else 'MIN'}VALUE;")
     first = min(max(start, -limit), limit - 1)
@@ -123,7 +123,7 @@ def _judge_sequence(context: DiagnosticContext, name: str, state: Sequence[str],
 
 
 def _report(context: DiagnosticContext, kind: str, evidence: str, used: float, fix: str) -> None:
-    if used >= NEAR_THE_END:
+    if used >= _NEAR_THE_END:
         topic = f"{kind} near its end (inserts will fail; a new type rewrites the table)"
         context.report.add(CRITICAL if used >= 0.9 else WARNING, topic, f"{evidence} ({used:.0%})", fix, used)
 
@@ -138,7 +138,7 @@ def _largest(size: str) -> int:
 
 async def _first_rows(context: DiagnosticContext, queries: Sequence[str]) -> Rows:
     found: Rows = []
-    for start in range(0, len(queries), READS_A_TRANSACTION):
-        results = await context.read([Step(sql) for sql in queries[start : start + READS_A_TRANSACTION]])
+    for start in range(0, len(queries), _READS_A_TRANSACTION):
+        results = await context.read([Step(sql) for sql in queries[start : start + _READS_A_TRANSACTION]])
         found += [rows[0] for rows in results]
     return found

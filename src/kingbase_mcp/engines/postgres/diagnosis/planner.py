@@ -14,12 +14,12 @@ from kingbase_mcp.model.result import Result
 from kingbase_mcp.sql.syntax import words
 
 PLANNABLE = words("SELECT VALUES TABLE INSERT UPDATE DELETE MERGE")
-GIVE_VALUES = "Write values in place of the $n, or give kb_explain params."
+_GIVE_VALUES = "Write values in place of the $n, or give kb_explain params."
 UNTYPED = words("42P18 42P08 42725 42883 42804 42601 23502")
 """What a statement can fail with only because its placeholders have no types."""
 
 # The values given are NULLs, for which every partition would be pruned.
-GENERIC = "plan_cache_mode = force_generic_plan", "enable_partition_pruning = off"
+_GENERIC = "plan_cache_mode = force_generic_plan", "enable_partition_pruning = off"
 
 
 class Planner:
@@ -36,7 +36,7 @@ class Planner:
         if statement.placeholders > len(statement.tokens):
             raise Refusal("Number the placeholders from $1, without gaps.")
         if statement.placeholders and "plan_cache_mode" not in dialect.settings:
-            raise Refusal(f"This server cannot plan without values, as PostgreSQL 12 can. {GIVE_VALUES}")
+            raise Refusal(f"This server cannot plan without values, as PostgreSQL 12 can. {_GIVE_VALUES}")
         sql = repaired(statement.tokens) if statement.placeholders else statement.text
         # Planning runs the functions that claim to be immutable, which the guard judges for an EXPLAIN.
         checked = await engine.check(f"EXPLAIN {sql}", (), given.schema)
@@ -57,13 +57,13 @@ class Planner:
     async def run(self, steps: Sequence[Step], hypothetical: bool = False) -> list[Result]:
         """The results that have rows. `hypothetical` says that the steps make such indexes, and drop them."""
         preamble = caller_settings(self.dialect, self.checked)
-        preamble += [Step(f"SET LOCAL {change}", own=True) for change in GENERIC if self.placeholders]
+        preamble += [Step(f"SET LOCAL {change}", own=True) for change in _GENERIC if self.placeholders]
         cleanup = Cleanup.BY_STEPS if hypothetical or self.placeholders else Cleanup.LOCKS
         try:
             results = await self._database.read(preamble, steps, cleanup)
         except DatabaseError as error:
             error.locate_in(self._sql)
             if self.placeholders and error.sqlstate in UNTYPED:
-                error.advice = f"Without values, the types may be unclear. {GIVE_VALUES}"
+                error.advice = f"Without values, the types may be unclear. {_GIVE_VALUES}"
             raise
         return [result for result in results if result.rows]

@@ -12,13 +12,13 @@ from kingbase_mcp.model.report import NOTICE
 from kingbase_mcp.model.result import Result
 from kingbase_mcp.sql.quoting import quote_literal
 
-NAMES = ("pg_stat_statements", "sys_stat_statements")
-BY_TOTAL, BY_MEAN = 10, 3
+_NAMES = ("pg_stat_statements", "sys_stat_statements")
+_BY_TOTAL, _BY_MEAN = 10, 3
 SQL_CHARACTERS = 1500
-NOT_LOADED = "55000"
+_NOT_LOADED = "55000"
 
 # Only the extension's own view is read, since anyone who can make a view could give it that name.
-VIEW = """
+_VIEW = """
 SELECT n.nspname, c.relname, a.attname, current_setting(concat(lower(c.relname), '.track'), true)
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace JOIN pg_attribute a ON a.attrelid = c.oid
 WHERE c.relname = ANY($1) AND lower(a.attname) IN ('total_exec_time', 'total_time') AND (c.oid < 16384
@@ -26,10 +26,10 @@ WHERE c.relname = ANY($1) AND lower(a.attname) IN ('total_exec_time', 'total_tim
     WHERE classid = CAST('pg_class' AS regclass) AND objid = c.oid AND deptype = 'e'))
 ORDER BY c.relname LIMIT 1
 """
-PRELOADED = "SELECT setting FROM pg_settings WHERE name = 'shared_preload_libraries'"
+_PRELOADED = "SELECT setting FROM pg_settings WHERE name = 'shared_preload_libraries'"
 
 # Summed over the accounts that ran it.
-SLOWEST = """
+_SLOWEST = """
 SELECT query, total, calls, returned, hits, misses, spilled, everything FROM (
   SELECT s.*, sum(total) OVER () AS everything, row_number() OVER (ORDER BY total DESC) AS by_total,
     row_number() OVER (ORDER BY total / calls DESC) AS by_mean
@@ -43,14 +43,14 @@ SELECT query, total, calls, returned, hits, misses, spilled, everything FROM (
     GROUP BY query) s) s
 WHERE by_total <= $3 OR by_mean <= $4 ORDER BY total DESC
 """
-HIDDEN = """
+_HIDDEN = """
 SELECT count(*) FROM recorded
 WHERE dbid = (SELECT oid FROM pg_database WHERE datname = current_database()) AND queryid IS NULL
 """
 
-ANY_STATEMENT = "."
+_ANY_STATEMENT = "."
 PLANNABLE = "^([[:space:](]|/[*].*[*]/|--[^\n]*)*(select|with|prepare|update|delete|merge|insert.*select)"
-HOUSEKEEPING = (
+_HOUSEKEEPING = (
     "^(begin|commit|rollback|set|show|explain|deallocate|select last_value)"
     "|(pg|sys)_(catalog|class|namespace|settings|proc|constraint|database|extension|index|depend|stat_|is_in_rec"
     "|replication_slots)|hypo(pg)?_|^select min[(].* from only"
@@ -73,23 +73,28 @@ class Recorded(NamedTuple):
 
 async def slowest(context: DiagnosticContext, pattern: str) -> list[Recorded]:
     """Those whose text matches. If none can be had, the report says how to get some."""
-    found, preloaded = await context.fetch(Query(VIEW, [[*NAMES, *map(str.upper, NAMES)]]), Query(PRELOADED))
+    found, preloaded = await context.fetch(
+        Query(_VIEW, [[*_NAMES, *map(str.upper, _NAMES)]]), Query(_PRELOADED)
+    )
     libraries = preloaded[0][0] if preloaded else None
     if not found:
-        name = NAMES[context.dialect.syntax.kingbase or context.dialect.prefix == "sys_"]
+        name = _NAMES[context.dialect.syntax.kingbase or context.dialect.prefix == "sys_"]
         fix = f"{_preload(context, name, libraries)}CREATE EXTENSION {name};"
         return _unrecorded(context, f"{name} is not installed in this database", fix)
     schema, view, column, track = found[0]
     source = (
         f"WITH recorded AS (SELECT s.*, {context.name(column)} AS spent FROM {context.name(schema, view)} s)"
     )
-    values = pattern, HOUSEKEEPING, BY_TOTAL, BY_MEAN
+    values = pattern, _HOUSEKEEPING, _BY_TOTAL, _BY_MEAN
     try:
         rows, ((hidden,),) = await context.read(
-            [Step(source + context.dialect.sql(SLOWEST), values), Step(source + context.dialect.sql(HIDDEN))]
+            [
+                Step(source + context.dialect.sql(_SLOWEST), values),
+                Step(source + context.dialect.sql(_HIDDEN)),
+            ]
         )
     except DatabaseError as error:
-        if error.sqlstate != NOT_LOADED:
+        if error.sqlstate != _NOT_LOADED:
             raise
         return _unrecorded(
             context, f"{view} is not loaded", _preload(context, view.lower(), libraries).rstrip()
@@ -107,7 +112,7 @@ async def slowest(context: DiagnosticContext, pattern: str) -> list[Recorded]:
 async def examine(context: DiagnosticContext) -> None:
     header = "total ms", "share", "calls", "mean ms", "rows/call", "cache hits", "temp blocks", "query"
     context.report.statements = Result(header)
-    for found in await slowest(context, ANY_STATEMENT):
+    for found in await slowest(context, _ANY_STATEMENT):
         context.report.statements.rows.append(
             (
                 f"{found.total_ms:.0f}",

@@ -10,8 +10,8 @@ from kingbase_mcp.engines.postgres.diagnosis.tables import TableStatistics, read
 from kingbase_mcp.engines.postgres.plan_tree import PlanNode, nodes
 from kingbase_mcp.sql.tree import Span
 
-MOST_SCANS = 40
-TYPICAL_LIMIT = 100
+_MOST_SCANS = 40
+_TYPICAL_LIMIT = 100
 """For `LIMIT $1`, which the planner takes to be a tenth of the rows."""
 
 
@@ -44,7 +44,7 @@ async def read_scans(context: DiagnosticContext, plan: PlanNode, generic: bool) 
     ]
     reads = sorted(reads, key=lambda node: -node["Total Cost"])
     names = [(node["Schema"], node["Relation Name"]) for node in reads]
-    tables = await read_tables(context, list(dict.fromkeys(names))[:MOST_SCANS])
+    tables = await read_tables(context, list(dict.fromkeys(names))[:_MOST_SCANS])
     scans: dict[tuple[str, str], Scan] = {}
     by_alias: dict[str, Scan] = {}
     for name, node in zip(names, reads, strict=True):
@@ -108,7 +108,7 @@ def _add_order(node: PlanNode, by_alias: dict[str, Scan], reader: ConditionReade
         while below["Node Type"] in ("Result", "LockRows") and "Plans" in below:
             below = below["Plans"][-1]
         keys = list(map(reader.sort_key, below.get("Sort Key", ())))
-        limit = min(node["Plan Rows"], TYPICAL_LIMIT) if generic else node["Plan Rows"]
+        limit = min(node["Plan Rows"], _TYPICAL_LIMIT) if generic else node["Plan Rows"]
     elif node["Node Type"] == "Aggregate" and node["Strategy"] == "Plain":
         keys, limit = list(set(map(reader.extreme, node.get("Output", ())))), 1
         keys = keys if len(keys) == 1 else []

@@ -5,7 +5,7 @@ from kingbase_mcp.engines.postgres.diagnosis.context import PAGE, DiagnosticCont
 from kingbase_mcp.model.report import CRITICAL, NOTICE, WARNING, duration, size
 from kingbase_mcp.sql.quoting import quote_literal
 
-CONNECTIONS = """
+_CONNECTIONS = """
 SELECT 'max_connections', NULL, sum(numbackends), CAST(current_setting('max_connections') AS int4)
   - CAST(current_setting('superuser_reserved_connections') AS int4) FROM pg_stat_database
 UNION ALL SELECT 'DATABASE', datname, pg_stat_get_db_numbackends(oid), datconnlimit
@@ -15,13 +15,13 @@ FROM pg_roles r JOIN pg_stat_activity a ON a.usesysid = r.oid
 WHERE r.rolconnlimit > 0 AND NOT r.rolsuper GROUP BY r.rolname, r.rolconnlimit
 """
 
-CACHE = f"""
+_CACHE = f"""
 SELECT blks_hit, blks_read,
   (SELECT CAST(setting AS int8) FROM pg_settings WHERE name = 'shared_buffers') * {PAGE}
 FROM pg_stat_database WHERE datname = current_database()
 """
 
-AGES = """
+_AGES = """
 SELECT CAST(NULL AS name), datname, age(datfrozenxid), mxid_age(datminmxid),
   current_setting('autovacuum_freeze_max_age'), current_setting('autovacuum_multixact_freeze_max_age')
 FROM pg_database
@@ -36,14 +36,14 @@ UNION ALL (
     DESC LIMIT 5)
 """
 
-OLD_TRANSACTIONS = f"""
+_OLD_TRANSACTIONS = f"""
 SELECT CAST(pid AS text), NULL, extract(epoch FROM now() - xact_start) FROM pg_stat_activity
 WHERE state LIKE 'idle in%' AND extract(epoch FROM now() - xact_start) >= {LONG_SECONDS}
 UNION ALL SELECT NULL, gid, extract(epoch FROM now() - prepared) FROM pg_prepared_xacts
 WHERE extract(epoch FROM now() - prepared) >= {LONG_SECONDS}
 """
 
-RISKS = {
+_RISKS = {
     ("fsync", "off"): (CRITICAL, "a crash can corrupt the data", "on"),
     ("full_page_writes", "off"): (CRITICAL, "a crash can corrupt the data", "on"),
     ("zero_damaged_pages", "on"): (CRITICAL, "damaged pages are wiped", "off"),
@@ -58,15 +58,15 @@ RISKS = {
         for step in ("seqscan", "indexscan", "bitmapscan", "hashjoin", "mergejoin", "nestloop", "sort")
     },
 }
-HUGE_WORK_MEM_KB = 1024**2
+_HUGE_WORK_MEM_KB = 1024**2
 
-SETTINGS = f"""
+_SETTINGS = f"""
 SELECT name, reset_val, source, current_database(), current_user FROM pg_settings
-WHERE name IN ('work_mem', {", ".join(f"'{name}'" for name, _ in RISKS)})
+WHERE name IN ('work_mem', {", ".join(f"'{name}'" for name, _ in _RISKS)})
 """
 
 
-@check("connections", CONNECTIONS)
+@check("connections", _CONNECTIONS)
 def connections(context: DiagnosticContext, rows: Rows) -> None:
     for scope, name, used, limit in rows:
         taken = int(used) / int(limit)
@@ -84,7 +84,7 @@ def connections(context: DiagnosticContext, rows: Rows) -> None:
             )
 
 
-@check("cache hits", CACHE)
+@check("cache hits", _CACHE)
 def cache(context: DiagnosticContext, rows: Rows) -> None:
     hits, reads, buffers = map(int, rows[0])
     if not hits + reads:
@@ -101,7 +101,7 @@ def cache(context: DiagnosticContext, rows: Rows) -> None:
         )
 
 
-@check("wraparound", AGES)
+@check("wraparound", _AGES)
 def wraparound(context: DiagnosticContext, rows: Rows) -> None:
     context.report.facts.append(
         f"oldest transaction id {max(int(row[2]) for row in rows) / 2**31:.0%} to wraparound"
@@ -122,7 +122,7 @@ def wraparound(context: DiagnosticContext, rows: Rows) -> None:
                 )
 
 
-@check("old transactions", OLD_TRANSACTIONS)
+@check("old transactions", _OLD_TRANSACTIONS)
 def old_transactions(context: DiagnosticContext, rows: Rows) -> None:
     for pid, prepared, seconds in rows:
         context.report.add(
@@ -136,11 +136,11 @@ def old_transactions(context: DiagnosticContext, rows: Rows) -> None:
         )
 
 
-@check("settings", SETTINGS)
+@check("settings", _SETTINGS)
 def settings(context: DiagnosticContext, rows: Rows) -> None:
     for name, value, source, database, user in rows:
-        risk = RISKS.get((name, value))
-        if name == "work_mem" and int(value) >= HUGE_WORK_MEM_KB:
+        risk = _RISKS.get((name, value))
+        if name == "work_mem" and int(value) >= _HUGE_WORK_MEM_KB:
             risk = WARNING, "each sort of each session may take that much", "64MB"
             value = size(int(value) * 1024)
         if not risk:
@@ -157,78 +157,78 @@ def settings(context: DiagnosticContext, rows: Rows) -> None:
         context.report.add(severity, "risky setting", f"{name} = {value}: {harm}", fix)
 
 
-LAG_BYTES, GRAVE_BYTES, LAG_SECONDS = 16 * 2**20, 10 * 2**30, 60
+_LAG_BYTES, _GRAVE_BYTES, _LAG_SECONDS = 16 * 2**20, 10 * 2**30, 60
 
 # PostgreSQL 10 renamed xlog to wal, and location to lsn.
-DISTANCE = "{needs pg_wal_lsn_diff(): pg_wal_lsn_diff | pg_xlog_location_diff}"
-WRITTEN = "{needs pg_wal_lsn_diff(): pg_current_wal_lsn() | pg_current_xlog_location()}"
-RECEIVED = "{needs pg_wal_lsn_diff(): pg_last_wal_receive_lsn() | pg_last_xlog_receive_location()}"
-REPLAYED = "{needs pg_wal_lsn_diff(): pg_last_wal_replay_lsn() | pg_last_xlog_replay_location()}"
-PAUSED = "{needs pg_wal_lsn_diff(): pg_is_wal_replay_paused() | pg_is_xlog_replay_paused()}"
-RESUME = "SELECT{needs pg_wal_lsn_diff(): pg_wal_replay_resume| pg_xlog_replay_resume}();"
-NEWEST = f"CASE WHEN pg_is_in_recovery() THEN {REPLAYED} ELSE {WRITTEN} END"
+_DISTANCE = "{needs pg_wal_lsn_diff(): pg_wal_lsn_diff | pg_xlog_location_diff}"
+_WRITTEN = "{needs pg_wal_lsn_diff(): pg_current_wal_lsn() | pg_current_xlog_location()}"
+_RECEIVED = "{needs pg_wal_lsn_diff(): pg_last_wal_receive_lsn() | pg_last_xlog_receive_location()}"
+_REPLAYED = "{needs pg_wal_lsn_diff(): pg_last_wal_replay_lsn() | pg_last_xlog_replay_location()}"
+_PAUSED = "{needs pg_wal_lsn_diff(): pg_is_wal_replay_paused() | pg_is_xlog_replay_paused()}"
+_RESUME = "SELECT{needs pg_wal_lsn_diff(): pg_wal_replay_resume| pg_xlog_replay_resume}();"
+_NEWEST = f"CASE WHEN pg_is_in_recovery() THEN {_REPLAYED} ELSE {_WRITTEN} END"
 
-STANDBYS = f"""
+_STANDBYS = f"""
 SELECT concat_ws(' at ', application_name, host(client_addr)), state,
-  {DISTANCE}({NEWEST}, {{needs pg_stat_replication.replay_lsn: replay_lsn | replay_location}}),
+  {_DISTANCE}({_NEWEST}, {{needs pg_stat_replication.replay_lsn: replay_lsn | replay_location}}),
   {{needs pg_stat_replication.replay_lag: extract(epoch FROM replay_lag) | NULL}}
 FROM pg_stat_replication
 """
 
-SLOTS = f"""
-SELECT slot_name, active, {DISTANCE}({NEWEST}, restart_lsn),
+_SLOTS = f"""
+SELECT slot_name, active, {_DISTANCE}({_NEWEST}, restart_lsn),
   {{needs pg_replication_slots.wal_status: wal_status | NULL}}
 FROM pg_replication_slots WHERE true {{needs pg_replication_slots.synced: AND NOT synced | }}
 """
 
-REPLAY = f"""
-SELECT {PAUSED}, {DISTANCE}({RECEIVED}, {REPLAYED}),
+_REPLAY = f"""
+SELECT {_PAUSED}, {_DISTANCE}({_RECEIVED}, {_REPLAYED}),
   extract(epoch FROM now() - pg_last_xact_replay_timestamp()), (SELECT count(*) FROM pg_stat_wal_receiver)
 WHERE pg_is_in_recovery()
 """
 
-ARCHIVING = """
+_ARCHIVING = """
 SELECT failed_count, last_failed_wal FROM pg_stat_archiver
 WHERE current_setting('archive_mode') <> 'off'
   AND last_failed_time > coalesce(last_archived_time, '-infinity')
 """
 
 
-@check("replication", STANDBYS)
+@check("replication", _STANDBYS)
 def standbys(context: DiagnosticContext, rows: Rows) -> None:
     if any(not state for _, state, *_ in rows):
         context.report.unseen.append(context.dialect.sql("replication lag (needs pg_monitor or a superuser)"))
     for name, _, distance, seconds in rows:
         behind, late = float(distance or 0), float(seconds or 0)
-        if behind >= LAG_BYTES or (behind and late >= LAG_SECONDS):
+        if behind >= _LAG_BYTES or (behind and late >= _LAG_SECONDS):
             context.report.add(
-                CRITICAL if behind >= GRAVE_BYTES else WARNING,
+                CRITICAL if behind >= _GRAVE_BYTES else WARNING,
                 "replication lag (run health on the standby)",
                 f"{name} is {size(behind)}{f' and {duration(late)}' if late >= 1 else ''} behind",
                 weight=behind,
             )
 
 
-@check("replication slots", SLOTS)
+@check("replication slots", _SLOTS)
 def slots(context: DiagnosticContext, rows: Rows) -> None:
     drop = context.dialect.sql("SELECT pg_drop_replication_slot")
     for name, active, distance, status in rows:
         kept = float(distance or 0)
         if active == "f":
             context.report.add(
-                CRITICAL if kept >= GRAVE_BYTES else WARNING,
+                CRITICAL if kept >= _GRAVE_BYTES else WARNING,
                 "idle replication slot (keeps WAL until the disk is full; drop it if its reader is gone)",
                 f"{name} has lost its WAL" if status == "lost" else f"{name} keeps {size(kept)}",
                 f"{drop}({quote_literal(name, context.dialect.syntax)});",
                 kept,
             )
-        elif kept >= GRAVE_BYTES:
+        elif kept >= _GRAVE_BYTES:
             context.report.add(
                 WARNING, "slow reader of a replication slot", f"{name} keeps {size(kept)}", weight=kept
             )
 
 
-@check("replay", REPLAY)
+@check("replay", _REPLAY)
 def replay(context: DiagnosticContext, rows: Rows) -> None:
     for paused, distance, seconds, receivers in rows:
         context.report.facts.append("standby")
@@ -236,8 +236,8 @@ def replay(context: DiagnosticContext, rows: Rows) -> None:
         behind = max(float(distance or 0), 0)
         evidence = f"{size(behind)} received and not replayed"
         if paused == "t":
-            context.report.add(WARNING, "replay is paused", evidence, context.dialect.sql(RESUME))
-        elif behind >= LAG_BYTES:
+            context.report.add(WARNING, "replay is paused", evidence, context.dialect.sql(_RESUME))
+        elif behind >= _LAG_BYTES:
             since = f", last commit {duration(float(seconds))} ago" if seconds else ""
             context.report.add(WARNING, "replication lag", evidence + since)
         if receivers == "0":
@@ -246,7 +246,7 @@ def replay(context: DiagnosticContext, rows: Rows) -> None:
             )
 
 
-@check("archiving", ARCHIVING)
+@check("archiving", _ARCHIVING)
 def archiving(context: DiagnosticContext, rows: Rows) -> None:
     for failures, file in rows:
         evidence = f"{failures} failures, the last on {file}"

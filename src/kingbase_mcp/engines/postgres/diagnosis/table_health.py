@@ -4,12 +4,12 @@ from kingbase_mcp.engines.index_rules import SMALL_TABLE_ROWS
 from kingbase_mcp.engines.postgres.diagnosis.context import PAGE, DiagnosticContext, Rows, check
 from kingbase_mcp.model.report import NOTICE, WARNING, size
 
-OVERDUE_SHARE = 0.25
+_OVERDUE_SHARE = 0.25
 """Past the 10% and 20% of a table at which autovacuum analyzes and vacuums it."""
 
 # Sessions report their counts late. So if every change ever made seems to have come after an ANALYZE
 # that did see rows, those rows are among them.
-UPKEEP = f"""
+_UPKEEP = f"""
 SELECT nspname, relname, known, live, dead,
   CASE WHEN analyzed >= coalesce(vacuumed, analyzed) AND changed >= written
     THEN changed - known ELSE changed END,
@@ -32,7 +32,7 @@ WHERE greatest(dead, changed, CASE WHEN analyzed IS NULL THEN known END) >= {SMA
 """
 
 # A row has 28 bytes besides its values.
-BLOAT = f"""
+_BLOAT = f"""
 SELECT n.nspname, c.relname, c.relpages * {PAGE},
   greatest(c.reltuples, 0) * (28 + 8 * ceil(w.width / 8)) * 100
     / CAST(coalesce(substring(array_to_string(c.reloptions, ' ') FROM 'fillfactor=([0-9]+)'), '100') AS int4),
@@ -44,7 +44,7 @@ FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace, LATERAL (
 WHERE c.relkind IN ('r', 'm') AND c.relpages >= 128
 """
 
-CONSTRAINTS = """
+_CONSTRAINTS = """
 SELECT n.nspname, CASE WHEN k.conrelid = 0 THEN 'DOMAIN' ELSE 'TABLE' END,
   coalesce((SELECT relname FROM pg_class WHERE oid = k.conrelid),
     (SELECT typname FROM pg_type WHERE oid = k.contypid)), k.conname
@@ -53,11 +53,11 @@ WHERE NOT k.convalidated AND k.conislocal {needs pg_constraint.conenforced: AND 
 """
 
 
-@check("vacuum and statistics", UPKEEP)
+@check("vacuum and statistics", _UPKEEP)
 def upkeep(context: DiagnosticContext, rows: Rows) -> None:
     for schema, name, *counts, vacuumed, analyzed, neglected, bare in context.of_users(rows):
         table, (known, live, dead, changed) = context.name(schema, name), map(int, counts)
-        overdue = max(OVERDUE_SHARE * known, SMALL_TABLE_ROWS)
+        overdue = max(_OVERDUE_SHARE * known, SMALL_TABLE_ROWS)
         if dead >= overdue:
             evidence = f"~{dead} dead and ~{live} live rows, last vacuum {vacuumed or 'unknown'}"
             context.report.add(WARNING, "dead rows bloat a table", evidence, f"VACUUM ANALYZE {table};", dead)
@@ -72,7 +72,7 @@ def upkeep(context: DiagnosticContext, rows: Rows) -> None:
             context.report.add(NOTICE, "autovacuum is off for a table", f"~{live} rows", fix, live)
 
 
-@check("table bloat", BLOAT)
+@check("table bloat", _BLOAT)
 def bloat(context: DiagnosticContext, rows: Rows) -> None:
     rows = context.of_users(rows)
     if hidden := sum(readable == "f" for *_, readable in rows):
@@ -88,7 +88,7 @@ def bloat(context: DiagnosticContext, rows: Rows) -> None:
             )
 
 
-@check("constraints", CONSTRAINTS)
+@check("constraints", _CONSTRAINTS)
 def constraints(context: DiagnosticContext, rows: Rows) -> None:
     for schema, kind, owner, name in context.of_users(rows):
         fix = f"ALTER {kind} {context.name(schema, owner)} VALIDATE CONSTRAINT {context.name(name)};"

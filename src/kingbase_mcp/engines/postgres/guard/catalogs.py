@@ -51,29 +51,6 @@ def system_effects(code: Code, dialect: Dialect, shadowed: frozenset[str]) -> It
                 yield Effect(f"writes to the system catalog {name}", escapes=False)
 
 
-def catalog_names(dialect: Dialect) -> frozenset[str]:
-    """Code that has none of these upper-case names has no system effect, and names no system relation."""
-    return spellings(_CREDENTIAL_CATALOGS, dialect.syntax.kingbase) | _WRITES | _system_names(dialect)
-
-
-def is_harmless_member(package: str, name: str) -> bool:
-    return bool(re.fullmatch(_HARMLESS_MEMBER, f"{package}.{name}".upper()))
-
-
-@cache
-def spellings(names: frozenset[str], kingbase: bool) -> frozenset[str]:
-    return names | {name.replace("PG_", "SYS_") for name in names} if kingbase else names
-
-
-def _write_targets(code: Code) -> Iterator[int]:
-    for start, token in enumerate(code.tokens):
-        if token.key in _WRITES and code.key(start - 1) != "FOR":
-            rest = code.span(start + 1)
-            for filler in ("INTO", "FROM", "ONLY", "("):
-                rest.take(filler)
-            yield rest.take_name().stop - 1
-
-
 def vendor_effects(code: Code, allowed: Collection[str]) -> Iterator[Effect]:
     """Packages and `sequence.nextval` may be missing from the catalog of functions."""
     for _, _, at in code.mentions if "." in code.names else ():
@@ -85,6 +62,34 @@ def vendor_effects(code: Code, allowed: Collection[str]) -> Iterator[Effect]:
             effect = forbidden(f"uses {member}, of a package that can reach outside the transaction")
             is_allowed = member in allowed or name.lower() in allowed
             yield Effect(effect.does, Mode.READONLY) if is_allowed else effect
+
+
+def is_harmless_member(package: str, name: str) -> bool:
+    return bool(re.fullmatch(_HARMLESS_MEMBER, f"{package}.{name}".upper()))
+
+
+def catalog_names(dialect: Dialect) -> frozenset[str]:
+    """Code that has none of these upper-case names has no system effect, and names no system relation."""
+    return spellings(_CREDENTIAL_CATALOGS, dialect.syntax.kingbase) | _WRITES | _system_names(dialect)
+
+
+@cache
+def spellings(names: frozenset[str], kingbase: bool) -> frozenset[str]:
+    return names | {name.replace("PG_", "SYS_") for name in names} if kingbase else names
+
+
+@lru_cache(16)
+def _system_names(dialect: Dialect) -> frozenset[str]:
+    return frozenset(name.upper() for name in dialect.system_relations)
+
+
+def _write_targets(code: Code) -> Iterator[int]:
+    for start, token in enumerate(code.tokens):
+        if token.key in _WRITES and code.key(start - 1) != "FOR":
+            rest = code.span(start + 1)
+            for filler in ("INTO", "FROM", "ONLY", "("):
+                rest.take(filler)
+            yield rest.take_name().stop - 1
 
 
 _RELATIONS = """
@@ -108,6 +113,8 @@ JOIN pg_type b ON b.typname = t.typname AND b.typrelid = 0 AND b.typnamespace IN
 
 
 class Shadow(NamedTuple):
+    """A user's object that has the name of one of the system's."""
+
     kind: str
     schema: str
     name: str
@@ -132,10 +139,13 @@ class Shadows:
         found = await self._find(_RELATIONS, sorted(names), path)
         return [table for table in found if not dialect.is_built_in(table.schema)]
 
-    async def refuse_stand_ins(
+    async def refuse_overrides(
         self, table: Shadow, used: set[str | int], path: Sequence[str], catalogs: Sequence[str]
     ) -> None:
-        """Operators count even when they are not `used`, since built-in SQL functions use them too."""
+        """Refuses if users' objects would override built-ins once `path` is searched before the catalog.
+
+        Operators count even when they are not `used`, since built-in SQL functions use them too.
+        """
         for kind, schema, name in await self._find(_BUILT_INS, path, catalogs):
             if kind == "operator" or name in used:
                 raise Refusal(
@@ -149,8 +159,3 @@ class Shadows:
             return known
         [rows] = await self._database.fetch(Query(sql, key[1:]))
         return self._known.put(key, [Shadow(*row) for row in cast(list[tuple[str, str, str]], rows)])
-
-
-@lru_cache(16)
-def _system_names(dialect: Dialect) -> frozenset[str]:
-    return frozenset(name.upper() for name in dialect.system_relations)

@@ -1,4 +1,4 @@
-"""A piece of SQL or PL/pgSQL under judgement: what it mentions, and what running it may do."""
+"""A piece of SQL or PL/pgSQL as the guard reads it: what it mentions, and what running it may do."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -42,7 +42,7 @@ def forbidden(does: str, advice: str = "") -> Effect:
 
 @dataclass(slots=True)
 class Verdict:
-    """The gravest effect found so far."""
+    """The most serious effect found so far."""
 
     level: Mode = Mode.READONLY
     forbidden: bool = False
@@ -146,7 +146,7 @@ _BEFORE_ROUTINE_NAME = words("FUNCTION PROCEDURE ROUTINE")
 _BRACKETS_BEFORE_CALL = words("ON OPERATOR WITH")
 _ENDS_FROM = words("SELECT WHERE GROUP ORDER HAVING WINDOW LIMIT RETURNING UNION INTERSECT EXCEPT ;")
 _BEFORE_FROM_ITEM = words("FROM JOIN LATERAL USING , (")
-# What no list of a function's columns can start with.
+# After `name(...)`, this is a CTE's body: no list of a function's columns can start so.
 _CTE_BODY = re.compile(r"AS ((NOT )?MATERIALIZED \(|\( (\(|SELECT |WITH |TABLE |VALUES \())")
 _NOT_FUNCTIONS = words("SELECT WITH VALUES TABLE ONLY LATERAL")
 _RENAMED_BY_PARSER = NOT_COLUMNS | words("TRIM TREAT EXTRACT")
@@ -239,12 +239,16 @@ class Code(Tree):
     def _functions_in_from(self) -> Iterator[int]:
         in_from = {-1: False}  # By the bracket
         for at, token in enumerate(self.tokens):
-            key, opener = token.key, self.opener(at)
+            key = token.key
             if key in self.brackets:
-                in_from[at] = in_from[opener] and self.key(at - 1) in _BEFORE_FROM_ITEM
+                in_from[at] = self.key(at - 1) in _BEFORE_FROM_ITEM and in_from[self.opener(at)]
             elif key in ("FROM", "USING", "JOIN") or (key in _ENDS_FROM and self.key(at - 1) != "AS"):
-                in_from[opener] = key not in _ENDS_FROM
-            elif in_from[opener] and token.is_name and key not in _NOT_FUNCTIONS:
-                starts_item = self.key_before(at) in _BEFORE_FROM_ITEM or self.key_before(at) == "."
-                if starts_item and (self.key(at + 1) == "(" or key in NOT_COLUMNS):
+                in_from[self.opener(at)] = key not in _ENDS_FROM
+            elif (
+                token.is_name
+                and key not in _NOT_FUNCTIONS
+                and (self.key(at + 1) == "(" or key in NOT_COLUMNS)
+            ):
+                before = self.key_before(at)
+                if in_from[self.opener(at)] and (before in _BEFORE_FROM_ITEM or before == "."):
                     yield at

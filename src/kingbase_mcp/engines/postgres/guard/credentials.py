@@ -26,7 +26,7 @@ from kingbase_mcp.sql.redaction import MASK, holds_secret, mask_secrets, names_s
 from kingbase_mcp.sql.syntax import words
 
 _STANDARD_VIEWS = words("ROUTINES VIEWS TRIGGERS")
-_DELICATE_SETTING = r"(?i)conn(?!ections)|link|dsn|ur[il]|command|remote|pass|pwd|secret|key|token|cred|auth"
+_SENSITIVE_SETTING = r"(?i)conn(?!ections)|link|dsn|ur[il]|command|remote|pass|pwd|secret|key|token|cred|auth"
 # These are matched against `Code.shape`.
 _ONE_TABLE = r"FROM (\w+ \. )?\w+( (AS )?\w+)?( (WHERE|ORDER|LIMIT) .*)?"
 _PLAIN_COLUMNS = rf"SELECT (?P<columns>((\w+ \. )?(\w+|\*) , )*(\w+ \. )?(\w+|\*)) {_ONE_TABLE}|TABLE [\w .]+"
@@ -61,7 +61,7 @@ def picks_rows(code: Code, in_body: bool) -> bool:
     """Users' own rows are often picked by a setting such as app.tenant, which is no reason to mask them."""
     if not in_body and "FROM" not in code.names:
         return False
-    return all(name and not re.search(_DELICATE_SETTING, name) for name in _settings_read(code, ()))
+    return all(name and not re.search(_SENSITIVE_SETTING, name) for name in _settings_read(code, ()))
 
 
 def risks(
@@ -107,7 +107,7 @@ def returns_source(code: Code, named: set[str]) -> bool:
 
 def _may_hold_credential(setting: str) -> bool:
     """An application's own setting, which has a dot in its name, may hold anything."""
-    return "." in setting or bool(re.search(_DELICATE_SETTING, setting))
+    return "." in setting or bool(re.search(_SENSITIVE_SETTING, setting))
 
 
 def _settings_read(code: Code, params: Sequence[Param]) -> Iterator[str | None]:
@@ -143,7 +143,7 @@ def _picks_plain_settings(code: Code, names: set[str], params: Sequence[Param]) 
 
 
 def _returns_key(code: Code, key: str) -> bool:
-    """Masking knows a bare password only in its own column, beside its name, and not in a cast's error."""
+    """Masking recognises a bare password only in its own column beside its name, not in a cast's error."""
     found = code.names.isdisjoint(("UNION", "::")) and re.fullmatch(
         _PLAIN_COLUMNS, code.shape(0, len(code.tokens))
     )

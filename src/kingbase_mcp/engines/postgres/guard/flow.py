@@ -1,4 +1,4 @@
-"""Follows a source's values through a statement. Whatever is not a known safe form counts as computing."""
+"""Follows values that may hold a credential through a statement. Any unknown use counts as computing."""
 
 import re
 from collections.abc import Collection
@@ -13,7 +13,7 @@ class Exposure(IntEnum):
     NONE = 0
     """The values at most pick and sort rows."""
     RETURNED = 1
-    """They come back whole, or cut short at the end, where masking still knows them."""
+    """They come back whole, or cut short at the end, so that masking still recognises them."""
     COMPUTED = 2
 
 
@@ -168,7 +168,7 @@ class Flow:
         return NONE
 
     def _widen(self, start: int, end: int) -> tuple[int, int] | None:
-        """The expression around a value, if that keeps the value as masking knows it."""
+        """The expression around a value, if masking still recognises the value in its result."""
         code = self._code
         before, after = code.key(start - 1), code.key(end + 1)
         if after == "::" and code.key(end + 2) in ("TEXT", "VARCHAR") and code.key(end + 3) != "[":

@@ -20,7 +20,7 @@ from kingbase_mcp.engines.postgres.wire.protocol import Step
 from kingbase_mcp.errors import Refusal
 from kingbase_mcp.model.params import Param
 from kingbase_mcp.model.result import Result
-from kingbase_mcp.sql.lexer import rival_readings
+from kingbase_mcp.sql.lexer import other_readings
 from kingbase_mcp.sql.statements import Statement, parse
 from kingbase_mcp.sql.syntax import Syntax, words
 
@@ -33,6 +33,9 @@ _FAIL_IF_CHANGED = """
 SELECT pg_catalog.int2div(pronargs, '0') AS function_has_changed FROM pg_catalog.pg_proc
 WHERE proname OPERATOR(pg_catalog.=) ANY($1) AND NOT xmin OPERATOR(pg_catalog.=) ANY($2)
 """
+
+_SIGNALS = words("PG_CANCEL_BACKEND PG_TERMINATE_BACKEND SYS_CANCEL_BACKEND SYS_TERMINATE_BACKEND")
+_LONE_SIGNAL = r"(?ai)SELECT (?:(?:pg|sys)_catalog \. )?(\w+) \( (\d{1,10}) \)(?: AS \w+)?"
 
 
 class Guard:
@@ -49,8 +52,8 @@ class Guard:
         """`schema` is an exact name."""
         dialect = await self._database.dialect()
         statements, codes = await in_thread_if_large(len(sql), lambda: _read(sql, dialect.syntax))
-        gravest = max(statements, key=lambda statement: statement.level)
-        checked = PostgresChecked(statements, params, schema, gravest.level, gravest.cause)
+        highest = max(statements, key=lambda statement: statement.level)
+        checked = PostgresChecked(statements, params, schema, highest.level, highest.cause)
         if schema:
             checked.path = await self._database.search_path(schema)
         if len(codes) == 1 and (pid := _signalled_pid(codes[0])) is not None:
@@ -62,7 +65,7 @@ class Guard:
         verdict = self._known_harmless(codes, dialect)
         verdict = verdict or await self._judge(checked, codes, dialect, self._routines, len(sql))
         # Only a plain read is run under its `staleness_check`, and a refusal should not outlast its cause.
-        if verdict.assumed and (verdict.level or checked.level or gravest.plans_only or len(statements) > 1):
+        if verdict.assumed and (verdict.level or checked.level or highest.plans_only or len(statements) > 1):
             verdict = await self._judge(
                 checked, codes, dialect, Routines(self._database, self._views), len(sql)
             )
@@ -139,16 +142,16 @@ class Guard:
             await self._credentials.refuse_exposure(judge.risks)
         if tables:
             used = {mention.word for mention in judge.mentions if mention.use is not Use.FIELD}
-            await self._shadows.refuse_stand_ins(tables[0], used, path, dialect.catalog_schemas)
+            await self._shadows.refuse_overrides(tables[0], used, path, dialect.catalog_schemas)
             checked.catalogs_last = True
         return verdict
 
     async def _refuse_ambiguity(self, checked: PostgresChecked, dialect: Dialect, size: int) -> None:
-        rivals = await in_thread_if_large(size, lambda: _read_rivals(checked.statements, dialect.syntax))
-        if not rivals:
+        readings = await in_thread_if_large(size, lambda: _read_otherwise(checked.statements, dialect.syntax))
+        if not readings:
             return
         judge = Judge(self._routines, dialect, self._allowed, checked.params)
-        verdict = await judge.follow(rivals, None, size)
+        verdict = await judge.follow(readings, None, size)
         checked.sensitive |= verdict.sensitive
         await self._credentials.refuse_exposure(judge.risks)
         if verdict.forbidden or verdict.level > checked.level:
@@ -170,13 +173,9 @@ def _read(sql: str, syntax: Syntax) -> tuple[tuple[Statement, ...], list[Code]]:
     ]
 
 
-def _read_rivals(statements: Iterable[Statement], syntax: Syntax) -> list[Code]:
-    readings = (tokens for statement in statements for tokens in rival_readings(statement.text, syntax))
+def _read_otherwise(statements: Iterable[Statement], syntax: Syntax) -> list[Code]:
+    readings = (tokens for statement in statements for tokens in other_readings(statement.text, syntax))
     return [read_body(tokens, syntax, procedural=False) for tokens in readings]
-
-
-_SIGNALS = words("PG_CANCEL_BACKEND PG_TERMINATE_BACKEND SYS_CANCEL_BACKEND SYS_TERMINATE_BACKEND")
-_LONE_SIGNAL = r"(?ai)SELECT (?:(?:pg|sys)_catalog \. )?(\w+) \( (\d{1,10}) \)(?: AS \w+)?"
 
 
 def _signalled_pid(code: Code) -> int | None:

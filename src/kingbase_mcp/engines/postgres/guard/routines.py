@@ -110,7 +110,7 @@ class JudgedRoutine:
 
 
 @dataclass(slots=True)
-class _Meaning:
+class _Entry:
     """What the catalog had under one word."""
 
     routines: list[JudgedRoutine] = field(default_factory=list)
@@ -123,7 +123,7 @@ class Routines:
     def __init__(self, database: Postgres, views: Views) -> None:
         """`views` is brought up to date in the round trips that are made here anyway."""
         self._database, self.views = database, views
-        self._known: TtlCache[str | int, _Meaning] = TtlCache()
+        self._known: TtlCache[str | int, _Entry] = TtlCache()
         self.row_functions: set[str | int] = set()
         """The words seen so far that name a function which takes a whole row."""
 
@@ -155,19 +155,19 @@ class Routines:
         `assumed` gets the remembered names that a developer may have just created or replaced.
         """
         found, unknown = self.recall(mentions, assumed)
-        if missing := {word: _Meaning() for word in unknown}:
+        if missing := {word: _Entry() for word in unknown}:
             await self._fill(missing, syntax)
-            for word, meaning in missing.items():
-                if any(routine.takes_row and 1 in routine.arguments for routine in meaning.routines):
+            for word, entry in missing.items():
+                if any(routine.takes_row and 1 in routine.arguments for routine in entry.routines):
                     self.row_functions.add(word)
-                if any(routine.effect or routine.code for routine in meaning.routines):
-                    found[word] = meaning.routines
+                if any(routine.effect or routine.code for routine in entry.routines):
+                    found[word] = entry.routines
                 else:
-                    meaning.routines = []
-                self._known.put(word, meaning)
+                    entry.routines = []
+                self._known.put(word, entry)
         return found
 
-    async def _fill(self, wanted: dict[str | int, _Meaning], syntax: Syntax) -> None:
+    async def _fill(self, wanted: dict[str | int, _Entry], syntax: Syntax) -> None:
         names = [word for word in wanted if isinstance(word, str)]
         oids = [word for word in wanted if isinstance(word, int)]
         # How these are folded depends on the server's settings and encoding.
@@ -179,12 +179,12 @@ class Routines:
         )
         await self.views.update(version, syntax)
         for row in map(_Found._make, functions):
-            meaning = wanted[int(row.word) if row.route == "oid" else row.word]
+            entry = wanted[int(row.word) if row.route == "oid" else row.word]
             if not row.uncallable:
-                meaning.routines.append(_routine(row, syntax))
+                entry.routines.append(_routine(row, syntax))
             if row.route == "function":
-                meaning.versions.append(row.version)
-                meaning.has_body |= bool(row.definition) and int(row.oid) >= FIRST_USER_OID
+                entry.versions.append(row.version)
+                entry.has_body |= bool(row.definition) and int(row.oid) >= FIRST_USER_OID
         for word, schema, oid, checks in cast(list[tuple[str, ...]], domains):
             code = Code(tokenize(checks, syntax), syntax)
             wanted[word].routines.append(JudgedRoutine("type", schema, oid, word, code=code))

@@ -17,7 +17,7 @@ from kingbase_mcp.model.params import Param
 from kingbase_mcp.model.report import CRITICAL, NOTICE, WARNING, Finding, Report
 from kingbase_mcp.sql.statements import Statement
 
-INSTEAD = "Use check=health, or check=indexes with sql."
+_INSTEAD = "Use check=health, or check=indexes with sql."
 
 
 class SqliteDiagnostics(Diagnostics):
@@ -41,10 +41,10 @@ class SqliteDiagnostics(Diagnostics):
         return report
 
     async def slow_queries(self) -> Report:
-        raise Failure(f"SQLite records no statements. {INSTEAD}")
+        raise Failure(f"SQLite records no statements. {_INSTEAD}")
 
     async def activity(self) -> Report:
-        raise Failure(f"SQLite has no sessions to show. {INSTEAD}")
+        raise Failure(f"SQLite has no sessions to show. {_INSTEAD}")
 
     async def indexes(self, sql: str | None) -> Report:
         if not sql:
@@ -54,16 +54,16 @@ class SqliteDiagnostics(Diagnostics):
         if statement.verb not in ("SELECT", "INSERT", "REPLACE", "UPDATE", "DELETE"):
             raise Refusal(f"{statement.verb} has no plan. Give a SELECT, INSERT, UPDATE or DELETE by itself.")
         return Report(
-            findings=await self._pool.run(partial(advise, statement, checked.params), statement.text)
+            findings=await self._pool.run(partial(_advise, statement, checked.params), statement.text)
         )
 
 
-MOST_COLUMNS, MOST_EQUALITIES, MOST_ROUNDS = 200, 3, 3
-WORTHWHILE_SHARE = 0.1
-TOPIC = "missing index (estimate, from the plan and a sample)"
+_MOST_COLUMNS, _MOST_EQUALITIES, _MOST_ROUNDS = 200, 3, 3
+_WORTHWHILE_SHARE = 0.1
+_TOPIC = "missing index (estimate, from the plan and a sample)"
 
 
-def advise(statement: Statement, params: Sequence[Param], connection: sqlite3.Connection) -> list[Finding]:
+def _advise(statement: Statement, params: Sequence[Param], connection: sqlite3.Connection) -> list[Finding]:
     require_real_names(connection, statement, params)
     columns, relations = _columns_read(connection, statement, params)
     with closing(Sandbox(connection, statement, params)) as sandbox:
@@ -73,7 +73,7 @@ def advise(statement: Statement, params: Sequence[Param], connection: sqlite3.Co
         ]
         # The columns that are only selected come first.
         trials = [
-            trial for trial in _candidates(sandbox, singles[-MOST_COLUMNS:]) if not sandbox.has_index(trial)
+            trial for trial in _candidates(sandbox, singles[-_MOST_COLUMNS:]) if not sandbox.has_index(trial)
         ]
         steps = sandbox.plan(trials, with_statistics=True).steps if trials else {}
         return [finding for trial, step in steps.items() for finding in _judge(sandbox, trial, step)]
@@ -84,7 +84,7 @@ def _candidates(sandbox: Sandbox, singles: Sequence[Trial]) -> Iterator[Trial]:
     for table in dict.fromkeys(single.table for single in singles):
         own = sorted((single for single in equal if single.table == table), key=sandbox.rows_a_key)
         columns = tuple(single.columns[0] for single in own)
-        starts = [columns[:count] for count in range(min(len(columns), MOST_EQUALITIES) + 1)]
+        starts = [columns[:count] for count in range(min(len(columns), _MOST_EQUALITIES) + 1)]
         starts += [single.columns for single in own[1:]]
         ends = [(), *(single.columns for single in last if single.table == table)]
         beside = [single for single in equal if single.table != table]
@@ -109,7 +109,7 @@ def _uses(sandbox: Sandbox, singles: Sequence[Trial]) -> tuple[list[Trial], list
     equal = [single for single, step in sandbox.plan(singles).steps.items() if step.endswith("=?)")]
     last: list[Trial] = []
     sorts = sandbox.plan([]).sorts
-    for _ in range(min(len(sandbox.rows), MOST_ROUNDS)):
+    for _ in range(min(len(sandbox.rows), _MOST_ROUNDS)):
         for single in [single for single in singles if single not in (*equal, *last)]:
             plan = sandbox.plan_alone(single, [other for other in equal if other.table != single.table])
             step = plan.steps.get(single, "")
@@ -126,9 +126,9 @@ def _judge(sandbox: Sandbox, trial: Trial, step: str) -> Iterator[Finding]:
     fix = create_index(trial.table, list(trial.columns))
     if step.count("?") == 1 and not is_lookup and len(trial.columns) == 1:
         yield Finding(NOTICE, "index that helps only if few rows match (estimate)", step, fix, rows)
-    elif not is_lookup or found <= WORTHWHILE_SHARE * rows:
+    elif not is_lookup or found <= _WORTHWHILE_SHARE * rows:
         evidence = f"the plan becomes {step}, {f'for ~{found} of' if is_lookup else 'among'} ~{rows} rows"
-        yield Finding(WARNING, TOPIC, evidence, fix, rows)
+        yield Finding(WARNING, _TOPIC, evidence, fix, rows)
 
 
 def _columns_read(

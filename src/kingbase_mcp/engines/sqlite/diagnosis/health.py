@@ -22,9 +22,9 @@ from kingbase_mcp.model.report import CRITICAL, WARNING, Finding, size
 from kingbase_mcp.sql.quoting import quote_name, show_name
 from kingbase_mcp.sql.syntax import SQLITE
 
-LARGEST_ROWID = 2**63 - 1
-FREE_SHARE, FREE_BYTES = 0.25, 2**20
-STALE_FACTOR = 10
+_LARGEST_ROWID = 2**63 - 1
+_FREE_SHARE, _FREE_BYTES = 0.25, 2**20
+_STALE_FACTOR = 10
 DAMAGE = "damaged data (restore a backup, or use the shell's .recover)"
 
 _INDEXES = """
@@ -87,14 +87,14 @@ def _free_pages(connection: sqlite3.Connection) -> Iterator[Finding]:
         "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
     )
     whole = Estimator(connection).file_bytes
-    if free >= max(FREE_SHARE * whole, FREE_BYTES):
+    if free >= max(_FREE_SHARE * whole, _FREE_BYTES):
         yield Finding(WARNING, "file bloat", f"{size(free)} of {size(whole)} is free pages", "VACUUM;")
 
 
 def _statistics(connection: sqlite3.Connection) -> Iterator[Finding]:
     """SQLite does well without any, but is misled by those of a much smaller table."""
     for table, analyzed in Estimator(connection).analyzed.items():
-        enough = max(STALE_FACTOR * analyzed, SMALL_TABLE_ROWS)
+        enough = max(_STALE_FACTOR * analyzed, SMALL_TABLE_ROWS)
         one_more = f"SELECT 1 FROM {quote_name(table, SQLITE)} LIMIT 1 OFFSET {enough}"
         with unless_unreadable():
             if connection.execute(one_more).fetchall():
@@ -106,9 +106,9 @@ def _keys(connection: sqlite3.Connection) -> Iterator[Finding]:
     """Only AUTOINCREMENT runs out. Without it, SQLite looks for a free rowid."""
     if connection.execute("SELECT 1 FROM pragma_table_info('sqlite_sequence')").fetchall():
         query = "SELECT name, CAST(seq AS INTEGER) AS last FROM sqlite_sequence WHERE last > ?"
-        for table, last in connection.execute(query, [0.75 * LARGEST_ROWID]).fetchall():
+        for table, last in connection.execute(query, [0.75 * _LARGEST_ROWID]).fetchall():
             yield Finding(
-                CRITICAL, "integer key near its end", f"{show(table)} is at {last} of {LARGEST_ROWID}"
+                CRITICAL, "integer key near its end", f"{show(table)} is at {last} of {_LARGEST_ROWID}"
             )
 
 

@@ -13,7 +13,7 @@ from kingbase_mcp.sql.quoting import quote_name
 from kingbase_mcp.sql.statements import Statement
 from kingbase_mcp.sql.syntax import SQLITE
 
-SAMPLE_ROWS = 20_000
+_SAMPLE_ROWS = 20_000
 _TRIAL = re.compile(r" kb_trial_(\d+)\b")
 
 
@@ -40,7 +40,7 @@ class Sandbox:
 
     def fill(self, names: set[str]) -> None:
         for name, relation in named(self._real, names).items():
-            with suppress(sqlite3.OperationalError):  # The plan will say if it is missed.
+            with suppress(sqlite3.OperationalError):  # Planning fails later if this was needed.
                 self._copy.execute(relation.sql)
                 if relation.kind == "table":
                     self.rows[name] = row_count(self._real, relation)
@@ -82,10 +82,10 @@ class Sandbox:
     def rows_a_key(self, trial: Trial) -> int:
         if trial not in self._sampled:
             source = f"{_quoted([trial.table])} NOT INDEXED"
-            sample = f"SELECT {_quoted(trial.columns)} FROM {source} LIMIT {SAMPLE_ROWS}"
+            sample = f"SELECT {_quoted(trial.columns)} FROM {source} LIMIT {_SAMPLE_ROWS}"
             [(distinct,)] = self._real.execute(f"SELECT count(*) FROM (SELECT DISTINCT * FROM ({sample}))")
             rows = self.rows[trial.table]
-            sampled = min(rows, SAMPLE_ROWS)
+            sampled = min(rows, _SAMPLE_ROWS)
             # A sample that holds few values has probably seen them all.
             self._sampled[trial] = max((rows if distinct < sampled / 2 else sampled) // max(distinct, 1), 1)
         return self._sampled[trial]
