@@ -45,7 +45,7 @@ class Client:
         return self.http_fields | {self.url_key: url, "headers": {"Authorization": f"Bearer {token}"}}
 
 
-class ClaudeDesktop(Client):
+class _ClaudeDesktop(Client):
     def http(self, url: str, token: str) -> ClientEntry:
         """Its file takes no URL, so a bridge stands in. On Windows it mangles spaces in arguments."""
         bridge = ["npx", "-y", "mcp-remote", url, "--header", "Authorization:${AUTHORIZATION}"]
@@ -53,18 +53,18 @@ class ClaudeDesktop(Client):
         return self.stdio(bridge + plain, {"AUTHORIZATION": f"Bearer {token}"})
 
 
-class Opencode(Client):
+class _Opencode(Client):
     def stdio(self, command: list[str], env: dict[str, str]) -> ClientEntry:
         return {"type": "local", "command": command, "environment": env}
 
 
 CLIENTS = {
-    "claude-desktop": ClaudeDesktop("claude_desktop_config.json (Settings > Developer > Edit Config)"),
+    "claude-desktop": _ClaudeDesktop("claude_desktop_config.json (Settings > Developer > Edit Config)"),
     "claude-code": Client(".mcp.json", stdio_fields={"type": "stdio"}, http_fields={"type": "http"}),
     "cursor": Client("~/.cursor/mcp.json"),
     "windsurf": Client("~/.codeium/windsurf/mcp_config.json", url_key="serverUrl"),
     "vscode": Client(".vscode/mcp.json", "servers", {"type": "stdio"}, {"type": "http"}),
-    "opencode": Opencode("opencode.json", "mcp", http_fields={"type": "remote", "oauth": False}),
+    "opencode": _Opencode("opencode.json", "mcp", http_fields={"type": "remote", "oauth": False}),
     "cline": Client(
         "cline_mcp_settings.json (MCP Servers > Configure)", http_fields={"type": "streamableHttp"}
     ),

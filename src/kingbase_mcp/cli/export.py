@@ -91,7 +91,7 @@ async def _export(call: Call, options: Namespace, form: type[Csv | JsonLines]) -
         if source and target.exists() and target.samefile(source.expanduser()):
             raise Refusal(f"{target} is the database itself. Choose another --output.")
         async with _stdout(call.engine) if to_stdout else _whole_file(target, options.force) as write:
-            output = Output(write, form, sys.stderr.isatty() and not (to_stdout and sys.stdout.isatty()))
+            output = _Output(write, form, sys.stderr.isatty() and not (to_stdout and sys.stdout.isatty()))
             try:
                 await call.engine.stream(checked, output.write)
             finally:
@@ -103,7 +103,7 @@ async def _export(call: Call, options: Namespace, form: type[Csv | JsonLines]) -
     return Reply(f"Wrote {count} to {shown}.", notes=tuple(output.notes()))
 
 
-class Output:
+class _Output:
     def __init__(self, write: WriteBytes, form: type[Csv | JsonLines], has_terminal: bool) -> None:
         self.rows = 0
         self._write, self._form = write, form

@@ -17,7 +17,7 @@ SECRETS = [name for name, field in Settings.model_fields.items() if is_secret(fi
 FLAGS = {name: field for name, field in Settings.model_fields.items() if name not in SECRETS}
 
 
-def flag(name: str) -> str:
+def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
@@ -33,16 +33,16 @@ def add_shared_options(parser: ArgumentParser) -> None:
         default = f" Default: {shown}." if (shown := shown_default(field)) else ""
         text = f"{field.description}{default}".replace("`", "").replace("%", "%%")
         if field.annotation is bool:
-            group.add_argument(flag(name), action="store_const", const="true", help=text)
+            group.add_argument(_flag(name), action="store_const", const="true", help=text)
         else:
-            group.add_argument(flag(name), metavar="VALUE", help=text)
+            group.add_argument(_flag(name), metavar="VALUE", help=text)
 
 
 def refuse_secret_flags(arguments: Sequence[str]) -> None:
     """Before argparse can repeat the value in an error."""
     for name in SECRETS:
-        if any(argument.partition("=")[0] == flag(name) for argument in arguments):
-            raise SettingsError(f"{flag(name)} would show in the process list; set {name.upper()} instead")
+        if any(argument.partition("=")[0] == _flag(name) for argument in arguments):
+            raise SettingsError(f"{_flag(name)} would show in the process list; set {name.upper()} instead")
 
 
 def settings_from(options: Namespace) -> Settings:

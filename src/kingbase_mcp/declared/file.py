@@ -24,6 +24,16 @@ from kingbase_mcp.settings.toml import read_toml
 
 M = TypeVar("M", bound=BaseModel)
 
+FORMAT = 1
+NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+"""What every client takes as the name of a tool or an argument."""
+
+TomlTable = dict[str, Any]
+Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Scalar = Literal["string", "integer", "number", "boolean", "date"]
+Form = Literal["table", "json", "csv", "value"]
+
 
 class ConfigError(Failure):
     def __init__(self, problem: str, *keys: str) -> None:
@@ -69,11 +79,6 @@ def read_table(model: type[M], table: Mapping[str, Any]) -> M:
         return model.model_validate(table)
 
 
-FORMAT = 1
-NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
-"""What every client takes as the name of a tool or an argument."""
-
-
 def _named_tables(value: Any) -> Any:
     if not isinstance(value, dict) or not all(isinstance(table, dict) for table in value.values()):
         raise ValueError("give each one a heading with its name in single brackets, like [tools.orders_of]")
@@ -86,13 +91,8 @@ def _listed_tables(value: Any) -> Any:
     return value
 
 
-TomlTable = dict[str, Any]
 NamedTables = Annotated[dict[str, TomlTable], BeforeValidator(_named_tables), Field(default_factory=dict)]
 ListedTables = Annotated[list[TomlTable], BeforeValidator(_listed_tables), Field(default_factory=list)]
-Text = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
-Seconds = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-Scalar = Literal["string", "integer", "number", "boolean", "date"]
-Form = Literal["table", "json", "csv", "value"]
 
 
 class ServerFile(Group):

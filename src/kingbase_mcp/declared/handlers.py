@@ -27,12 +27,17 @@ from kingbase_mcp.engines.base import Checked
 from kingbase_mcp.errors import DatabaseError, Failure, Refusal
 from kingbase_mcp.tools.base import MAX_SQL_CHARACTERS, Call, Reply
 
+_ARGUMENTS_HEADING = re.compile(r"^(?:Args|Arguments|Parameters):\n((?:[ \t].*\n?)+)", re.MULTILINE)
+_PARAM_FIELD = re.compile(r"^:param (?:[^:\n]+ )?(\w+):(.*(?:\n[ \t]+.*)*)", re.MULTILINE)
+
+logger = logging.getLogger(__name__)
+
 
 class ToolError(Failure):
     """Raise it in a handler to fail with a message for the caller. Other errors go to the log only."""
 
 
-class Interruption(BaseException):
+class _Interruption(BaseException):
     """Ends a handler whose write was not made. `except Exception` must not let it go on as if it had been."""
 
     def __init__(self, outcome: Reply | Failure) -> None:
@@ -76,11 +81,11 @@ class Database:
         except DatabaseError:
             raise
         except Failure as failure:
-            raise Interruption(failure) from None
+            raise _Interruption(failure) from None
         finally:
-            self._deadline.reschedule(deadline_of(self._call))
+            self._deadline.reschedule(_deadline_of(self._call))
         if not self._call.wrote:
-            raise Interruption(report)
+            raise _Interruption(report)
         self.committed = report.text
         return report.text
 
@@ -90,14 +95,6 @@ class Database:
             return await guarded(self._call, sql, params, self._level)
         finally:
             self._call.statement = "\n;".join(self._statements)[:MAX_SQL_CHARACTERS]
-
-
-def deadline_of(call: Call) -> float:
-    return asyncio.get_running_loop().time() + call.engine.settings.statement_timeout_ms / 1000
-
-
-_ARGUMENTS_HEADING = re.compile(r"^(?:Args|Arguments|Parameters):\n((?:[ \t].*\n?)+)", re.MULTILINE)
-_PARAM_FIELD = re.compile(r"^:param (?:[^:\n]+ )?(\w+):(.*(?:\n[ \t]+.*)*)", re.MULTILINE)
 
 
 class Function(NamedTuple):
@@ -127,6 +124,51 @@ class Modules:
             advice = advise(name, functions) if functions else "define it there"
             raise ConfigError(f"{file} has no function {name}; {advice}")
         return _read(functions[name])
+
+
+async def run_handler(function: Function, level: Mode, call: Call, values: Json, confirmed: bool) -> Reply:
+    deadline = asyncio.timeout_at(_deadline_of(call))
+    database = Database(call, level, confirmed, deadline)
+    if function.handle:
+        values[function.handle] = database
+    try:
+        answer = await _answer(function, values, deadline)
+        return Reply((database.committed or "Done.") if answer is None else _text(answer))
+    except _Interruption as interruption:
+        if isinstance(interruption.outcome, Reply):
+            return interruption.outcome
+        raise interruption.outcome from None
+    except Exception as error:
+        if not database.committed:
+            raise
+        logger.exception("%s failed after its write", call.tool)
+        cause = error if isinstance(error, Failure) else type(error).__name__
+        raise Failure(
+            f"{database.committed}\nThat write was made, so do not repeat it. Then the tool failed: {cause}"
+        ) from None
+
+
+async def _answer(function: Function, values: Json, deadline: asyncio.Timeout) -> Any:
+    try:
+        async with deadline:
+            if inspect.iscoroutinefunction(function.call):
+                return await function.call(**values)
+            answer = await to_thread.run_sync(partial(function.call, **values), abandon_on_cancel=True)
+            return await answer if inspect.isawaitable(answer) else answer
+    except TimeoutError:
+        if deadline.expired():
+            raise Failure("Timeout: the tool ran past STATEMENT_TIMEOUT_MS.") from None
+        raise
+    except (SystemExit, BaseExceptionGroup) as error:  # Neither may end the server.
+        raise RuntimeError("the handler ended abruptly") from error
+
+
+def _text(answer: Any) -> str:
+    return answer if isinstance(answer, str) else to_json(answer, inf_nan_mode="strings").decode()
+
+
+def _deadline_of(call: Call) -> float:
+    return asyncio.get_running_loop().time() + call.engine.settings.statement_timeout_ms / 1000
 
 
 def _is_function(member: object) -> bool:
@@ -192,47 +234,3 @@ def _read_docstring(docstring: str) -> tuple[str, dict[str, str]]:
     entries += _PARAM_FIELD.findall(docstring)
     text = _PARAM_FIELD.sub("", _ARGUMENTS_HEADING.sub("", docstring))
     return " ".join(text.split()), {name: " ".join(said.split()) for name, said in entries}
-
-
-logger = logging.getLogger(__name__)
-
-
-async def run_handler(function: Function, level: Mode, call: Call, values: Json, confirmed: bool) -> Reply:
-    deadline = asyncio.timeout_at(deadline_of(call))
-    database = Database(call, level, confirmed, deadline)
-    if function.handle:
-        values[function.handle] = database
-    try:
-        answer = await _answer(function, values, deadline)
-        return Reply((database.committed or "Done.") if answer is None else _text(answer))
-    except Interruption as interruption:
-        if isinstance(interruption.outcome, Reply):
-            return interruption.outcome
-        raise interruption.outcome from None
-    except Exception as error:
-        if not database.committed:
-            raise
-        logger.exception("%s failed after its write", call.tool)
-        cause = error if isinstance(error, Failure) else type(error).__name__
-        raise Failure(
-            f"{database.committed}\nThat write was made, so do not repeat it. Then the tool failed: {cause}"
-        ) from None
-
-
-async def _answer(function: Function, values: Json, deadline: asyncio.Timeout) -> Any:
-    try:
-        async with deadline:
-            if inspect.iscoroutinefunction(function.call):
-                return await function.call(**values)
-            answer = await to_thread.run_sync(partial(function.call, **values), abandon_on_cancel=True)
-            return await answer if inspect.isawaitable(answer) else answer
-    except TimeoutError:
-        if deadline.expired():
-            raise Failure("Timeout: the tool ran past STATEMENT_TIMEOUT_MS.") from None
-        raise
-    except (SystemExit, BaseExceptionGroup) as error:  # Neither may end the server.
-        raise RuntimeError("the handler ended abruptly") from error
-
-
-def _text(answer: Any) -> str:
-    return answer if isinstance(answer, str) else to_json(answer, inf_nan_mode="strings").decode()

@@ -43,8 +43,57 @@ from kingbase_mcp.settings.sources import first_problem
 from kingbase_mcp.sql.syntax import Syntax
 from kingbase_mcp.tools.base import SCHEME, Arguments, Call, Prompt, PromptArgument, Reply, Resource, Tool
 
+ToolBody = Callable[[Call, Json, bool], Awaitable[Reply]]
+"""Takes the parameters' values, and whether the caller confirms a preview."""
 
-class Scope:
+VARIABLE = re.compile(r"\{([A-Za-z_]\w*)\}", re.ASCII)
+URI = re.compile(rf"[A-Za-z][A-Za-z0-9+.-]*:(?:[^\s{{}}]|{VARIABLE.pattern}(?!\{{))+", re.ASCII)
+FORMS: dict[str, Form] = {
+    "text/markdown": "table",
+    "text/plain": "table",
+    "application/json": "json",
+    "text/csv": "csv",
+}
+
+PLACE = re.compile(r"\{\{ *([\w-]+) *\}\}|\{([\w-]+)\}")
+
+T = TypeVar("T")
+
+
+class Declarations(NamedTuple):
+    tools: list[Tool]
+    resources: list[Resource]
+    prompts: list[Prompt]
+    built_in_tools: bool
+    cache: Cache
+    statements: list[DeclaredSql]
+
+
+def load_declarations(path: Path, syntaxes: Mapping[str, Syntax], taken: Container[str]) -> Declarations:
+    """Runs the handlers' files, and asks no database anything."""
+    loader = Loader(path.absolute().parent, syntaxes)
+
+    def each(
+        key: str, tables: Mapping[str, TomlTable], model: type[M], make: Callable[[str, M, Loader], T]
+    ) -> list[T]:
+        made = []
+        for name, table in tables.items():
+            with under(key, name):
+                check_name(name)
+                if name in taken:
+                    raise ConfigError("this name is built in; choose another")
+                made.append(make(name, read_table(model, table), loader))
+        return made
+
+    with opened(path) as file:
+        tools = each("tools", file.tools, ToolTable, _declared_tool)
+        resources = each("resources", file.resources, ResourceTable, _declared_resource)
+        prompts = each("prompts", file.prompts, PromptTable, _declared_prompt)
+        _refuse_equal_uris(resources)
+    return Declarations(tools, resources, prompts, file.built_in_tools, loader.cache, loader.statements)
+
+
+class Loader:
     def __init__(self, folder: Path, syntaxes: Mapping[str, Syntax]) -> None:
         self._syntaxes = syntaxes
         self.modules = Modules(folder)
@@ -71,24 +120,20 @@ class Scope:
         statements = read_sql(text, len(parameters), syntax)
         if syntax.family != "sqlite":
             text = with_types(text, statements[0], [parameter.sql_type for parameter in parameters])
-        gravest = max(statements, key=lambda statement: statement.level)
-        if mode is not None and mode < gravest.level:
+        highest = max(statements, key=lambda statement: statement.level)
+        if mode is not None and mode < highest.level:
             raise ConfigError(
-                f"{gravest.cause} needs {gravest.level}; raise it or leave it out", "access_mode"
+                f"{highest.cause} needs {highest.level}; raise it or leave it out", "access_mode"
             )
-        self.statements.append(sql := DeclaredSql(key, text, database, statements, mode or gravest.level))
+        self.statements.append(sql := DeclaredSql(key, text, database, statements, mode or highest.level))
         return sql
 
 
-ToolBody = Callable[[Call, Json, bool], Awaitable[Reply]]
-"""Takes the parameters' values, and whether the caller confirms a preview."""
-
-
-def declared_tool(name: str, table: ToolTable, scope: Scope) -> Tool:
+def _declared_tool(name: str, table: ToolTable, loader: Loader) -> Tool:
     work: ToolBody
     if table.sql and not table.handler:
         parameters = declared_parameters(table.parameters)
-        sql = scope.sql(f"tools.{name}", table.sql, parameters, table.database, table.access_mode)
+        sql = loader.sql(f"tools.{name}", table.sql, parameters, table.database, table.access_mode)
         database, level, description, only_adds = sql.database, sql.level, table.description, sql.only_adds
         work = partial(_run_sql, sql)
         asks = bool(level)
@@ -96,8 +141,8 @@ def declared_tool(name: str, table: ToolTable, scope: Scope) -> Tool:
         if table.parameters:
             raise ConfigError("a handler's parameters come from its signature; remove this", "parameters")
         with under("handler"):
-            function = scope.modules.function(table.handler)
-        database = scope.database(table.database, needed=bool(function.handle))
+            function = loader.modules.function(table.handler)
+        database = loader.database(table.database, needed=bool(function.handle))
         level, description = table.access_mode or Mode.READONLY, table.description or function.description
         parameters, only_adds = function.parameters, False
         work = partial(run_handler, function, level)
@@ -118,7 +163,7 @@ def declared_tool(name: str, table: ToolTable, scope: Scope) -> Tool:
         return await work(call, values, asks and values.pop(CONFIRMED.name))
 
     title = table.title or name.replace("_", " ").capitalize()
-    cached = scope.cache.keep(run, table.cache_seconds)
+    cached = loader.cache.keep(run, table.cache_seconds)
     return Tool(name, title, description, arguments, cached, level, database, only_adds)
 
 
@@ -129,24 +174,14 @@ async def _run_sql(sql: DeclaredSql, call: Call, values: Json, confirmed: bool) 
     return call.table(await call.engine.query(checked, call.budget()))
 
 
-VARIABLE = re.compile(r"\{([A-Za-z_]\w*)\}", re.ASCII)
-URI = re.compile(rf"[A-Za-z][A-Za-z0-9+.-]*:(?:[^\s{{}}]|{VARIABLE.pattern}(?!\{{))+", re.ASCII)
-FORMS: dict[str, Form] = {
-    "text/markdown": "table",
-    "text/plain": "table",
-    "application/json": "json",
-    "text/csv": "csv",
-}
-
-
-def declared_resource(name: str, table: ResourceTable, scope: Scope) -> Resource:
+def _declared_resource(name: str, table: ResourceTable, loader: Loader) -> Resource:
     variables = _variables(table.uri)
     parameters = declared_parameters(table.parameters or [{"name": variable} for variable in variables])
     if sorted(parameter.name for parameter in parameters) != sorted(variables):
         raise ConfigError(f"list just the URI's variables: {', '.join(variables) or 'none'}", "parameters")
     with under("parameters"):
         model = arguments_model(parameters)
-    sql = scope.sql(f"resources.{name}", table.sql, parameters, table.database, None)
+    sql = loader.sql(f"resources.{name}", table.sql, parameters, table.database, None)
     if sql.level:
         raise ConfigError("a resource only reads; declare a write under [tools]", "sql")
     form = table.format or FORMS.get(table.mime_type.partition(";")[0].strip().lower(), "value")
@@ -158,7 +193,7 @@ def declared_resource(name: str, table: ResourceTable, scope: Scope) -> Resource
             raise Failure("Bad URI. {}: {}.".format(*first_problem(error))) from None
         return await _contents(call, await guarded(call, sql.text, values.values(), sql.level), form)
 
-    cached = scope.cache.keep(read, table.cache_seconds)
+    cached = loader.cache.keep(read, table.cache_seconds)
     return Resource(table.uri, name, table.description, cached, table.mime_type, sql.database)
 
 
@@ -194,10 +229,7 @@ async def _contents(call: Call, checked: Checked, form: Form) -> str:
     return result.rows[0][0] or ""
 
 
-PLACE = re.compile(r"\{\{ *([\w-]+) *\}\}|\{([\w-]+)\}")
-
-
-def declared_prompt(name: str, table: PromptTable, scope: Scope) -> Prompt:
+def _declared_prompt(name: str, table: PromptTable, loader: Loader) -> Prompt:
     used = {"".join(groups) for groups in PLACE.findall(table.text)}
     arguments, defaults = [], {}
     for position, entry in enumerate(table.arguments, 1):
@@ -217,42 +249,6 @@ def declared_prompt(name: str, table: PromptTable, scope: Scope) -> Prompt:
         return PLACE.sub(lambda place: values.get(place[1] or place[2], place[0]), table.text)
 
     return Prompt(name, table.description, tuple(arguments), render, reads_catalog=False)
-
-
-T = TypeVar("T")
-
-
-class Declarations(NamedTuple):
-    tools: list[Tool]
-    resources: list[Resource]
-    prompts: list[Prompt]
-    built_in_tools: bool
-    cache: Cache
-    statements: list[DeclaredSql]
-
-
-def load_declarations(path: Path, syntaxes: Mapping[str, Syntax], taken: Container[str]) -> Declarations:
-    """Runs the handlers' files, and asks no database anything."""
-    scope = Scope(path.absolute().parent, syntaxes)
-
-    def each(
-        key: str, tables: Mapping[str, TomlTable], model: type[M], make: Callable[[str, M, Scope], T]
-    ) -> list[T]:
-        made = []
-        for name, table in tables.items():
-            with under(key, name):
-                check_name(name)
-                if name in taken:
-                    raise ConfigError("this name is built in; choose another")
-                made.append(make(name, read_table(model, table), scope))
-        return made
-
-    with opened(path) as file:
-        tools = each("tools", file.tools, ToolTable, declared_tool)
-        resources = each("resources", file.resources, ResourceTable, declared_resource)
-        prompts = each("prompts", file.prompts, PromptTable, declared_prompt)
-        _refuse_equal_uris(resources)
-    return Declarations(tools, resources, prompts, file.built_in_tools, scope.cache, scope.statements)
 
 
 def _refuse_equal_uris(resources: list[Resource]) -> None:

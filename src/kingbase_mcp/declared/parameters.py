@@ -33,6 +33,7 @@ LIMITS = {
     "maxItems": "at most {} items",
     "pattern": "matches {}",
 }
+SQL_TYPES = {"string": "text", "integer": "bigint", "number": "numeric", "boolean": "boolean", "date": "date"}
 
 
 class Parameter(NamedTuple):
@@ -142,7 +143,6 @@ TYPES: dict[str, Any] = {
     "boolean": bool,
     "date": Annotated[date, BeforeValidator(_date)],
 }
-SQL_TYPES = {"string": "text", "integer": "bigint", "number": "numeric", "boolean": "boolean", "date": "date"}
 
 
 def declared_parameters(tables: Sequence[TomlTable]) -> list[Parameter]:

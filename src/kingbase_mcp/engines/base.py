@@ -16,6 +16,15 @@ from kingbase_mcp.settings.database import DatabaseSettings
 from kingbase_mcp.sql.statements import Statement
 from kingbase_mcp.sql.syntax import Syntax
 
+TableType = Literal["all", "table", "view"]
+PlanFormat = Literal["text", "json", "yaml"]
+
+BeforeCommit = Callable[[int | None], None]
+"""Is given the number of affected rows, and raises to have them rolled back.
+
+Before a statement that runs outside a transaction, it is given None.
+"""
+
 
 @dataclass(slots=True)
 class Checked:
@@ -48,10 +57,6 @@ class Checked:
         if self.level > Mode.READONLY:
             raise NotARead(f"{self.cause} is not a read.", self.level, self.advice)
         return self.single()
-
-
-TableType = Literal["all", "table", "view"]
-PlanFormat = Literal["text", "json", "yaml"]
 
 
 class Catalog(ABC):
@@ -112,13 +117,6 @@ class Diagnostics(ABC):
     @abstractmethod
     async def indexes(self, sql: str | None) -> Report:
         """Advice for `sql`, or else for the slowest recorded statements."""
-
-
-BeforeCommit = Callable[[int | None], None]
-"""Is given the number of affected rows, and raises to have them rolled back.
-
-Before a statement that runs outside a transaction, it is given None.
-"""
 
 
 class Writer(ABC):

@@ -19,7 +19,7 @@ def share(fraction: float) -> str:
     return f"{percent}%"
 
 
-def brief(value: str) -> str:
+def short_value(value: str) -> str:
     return value if len(value) <= VALUE_CHARACTERS else value[:VALUE_CHARACTERS] + "…"
 
 
@@ -29,7 +29,7 @@ def common_values(shares: Iterable[tuple[str, float]]) -> str | None:
     def show(value: str) -> str:
         return f"'{value}'" if value != value.strip() or not value or ", " in value else value
 
-    return ", ".join(f"{show(brief(value))} ({share(fraction)})" for value, fraction in shares) or None
+    return ", ".join(f"{show(short_value(value))} ({share(fraction)})" for value, fraction in shares) or None
 
 
 def left_out(columns: int) -> str:

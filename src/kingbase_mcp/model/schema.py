@@ -9,6 +9,8 @@ from typing import Literal, NamedTuple
 
 from kingbase_mcp.model.result import Result
 
+BODY_CHARACTERS = 20_000
+
 
 class Name(NamedTuple):
     """Spelled as in the catalog, without quotes. With no schema, it is looked up along the search path."""
@@ -156,9 +158,6 @@ class Statistics:
     """column, nulls, distinct, common, min, max."""
     basis: str
     """Where the column figures come from, or why there are none."""
-
-
-BODY_CHARACTERS = 20_000
 
 
 class ForeignKey(NamedTuple):

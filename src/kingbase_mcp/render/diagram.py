@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from kingbase_mcp.model.schema import Item
-from kingbase_mcp.render.table import brief
+from kingbase_mcp.render.table import short_line
 from kingbase_mcp.search.index import SearchIndex
 from kingbase_mcp.search.joins import Join
 
@@ -92,7 +92,7 @@ def _text(text: str) -> str:
 
 
 def _comment(text: str) -> str:
-    return _text(brief(text, COMMENT_CHARACTERS))
+    return _text(short_line(text, COMMENT_CHARACTERS))
 
 
 def _word(text: str) -> str:

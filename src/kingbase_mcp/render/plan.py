@@ -41,6 +41,66 @@ _FIGURES = {
 _PROPERTY = re.compile(r'( *(?:- )?)"?([A-Z][\w /-]*)"?: (?:"(.*)"|([\d.]+)),?')
 _TITLE_PARTS = {"Index Name": " using ", "Relation Name": " on ", "CTE Name": " on "}
 
+MOST_OF_A_KIND = 2
+NOTABLE_MS, NOTABLE_COST, NOTABLE_SHARE = 1, 1000, 0.2
+WRONG_FACTOR, WRONG_ROWS = 10, 100
+TITLE_CHARACTERS = 100
+
+GENERIC = "Generic plan: made without the placeholders' values, which may get another"
+
+
+def describe_plan(plan: str, form: PlanFormat, generic: bool, characters: int) -> str:
+    notes = [GENERIC] if generic else []
+    notes += map(one_line, _plan_notes(_read_steps(plan, form == "text")))
+    while len(to_json(notes)) > characters // 2:
+        notes.pop()
+    cut = f"truncated at {characters} characters: explain a part of it"
+    if form == "json":
+        return _json(plan, notes, cut, characters)
+    mark = "\n# " if form == "yaml" else "\n"
+    ending = "".join(mark + note for note in notes)
+    if len(plan) + len(ending) <= characters:
+        return plan + ending
+    ending += f"{mark}({cut})"
+    start = plan[: characters - len(ending)]
+    # Half a line would leave a YAML string open.
+    return (start.rpartition("\n")[0] or start) + ending
+
+
+def _json(plan: str, notes: list[str], cut: str, characters: int) -> str:
+    """Without the server's indentation, which is most of its tokens."""
+    try:
+        whole = json.loads(plan)
+    except (ValueError, RecursionError):
+        raise Failure("This plan cannot be given as JSON. Use format=text.") from None
+    text = _noted(whole, notes)
+    if len(text) <= characters:
+        return text
+    notes = [*notes, cut]
+    return _noted(_start_of(whole, characters - len(to_json([{"Notes": notes}]))), notes)
+
+
+def _noted(plan: Any, notes: list[str]) -> str:
+    if notes and isinstance(plan, list):
+        first = plan[0] if plan and isinstance(plan[0], dict) else {}
+        return to_json([first | {"Notes": notes}, *plan[bool(first) :]])
+    return to_json(plan | {"Notes": notes} if notes else plan)
+
+
+def _start_of(value: Any, room: int) -> Any:
+    """As many of a list's or an object's members as fit."""
+    is_object = isinstance(value, dict)
+    kept = {}
+    room -= 2
+    for key, member in value.items() if is_object else enumerate(value):
+        room -= len(to_json(key)) + 2 if is_object else 1
+        if (length := len(to_json(member))) > room:
+            if isinstance(member, dict | list) and room >= 2 and (part := _start_of(member, room)):
+                kept[key] = part
+            break
+        kept[key], room = member, room - length
+    return kept if is_object else list(kept.values())
+
 
 @dataclass(eq=False)
 class PlanStep:
@@ -60,7 +120,7 @@ class PlanStep:
             yield (step := step.parent)
 
 
-def read_steps(plan: str, is_text: bool) -> list[PlanStep]:
+def _read_steps(plan: str, is_text: bool) -> list[PlanStep]:
     """Parents come before their children."""
     steps: list[PlanStep] = []
     (_read_text if is_text else _read_properties)(plan.split("\n"), steps)
@@ -105,13 +165,7 @@ def _add(steps: list[PlanStep], title: str, depth: int) -> PlanStep:
     return step
 
 
-MOST_OF_A_KIND = 2
-NOTABLE_MS, NOTABLE_COST, NOTABLE_SHARE = 1, 1000, 0.2
-WRONG_FACTOR, WRONG_ROWS = 10, 100
-TITLE_CHARACTERS = 100
-
-
-def plan_notes(steps: Sequence[PlanStep]) -> list[str]:
+def _plan_notes(steps: Sequence[PlanStep]) -> list[str]:
     """None for a plan that is quick and went as expected."""
     kinds = (_hot_spots(steps), _misestimates(steps), _spills(steps)) if steps else ()
     return [note for notes in kinds for note in islice(notes, MOST_OF_A_KIND)]
@@ -198,59 +252,3 @@ def _spills(steps: Sequence[PlanStep]) -> Iterator[str]:
 
 def _title(step: PlanStep) -> str:
     return step.title[:TITLE_CHARACTERS]
-
-
-GENERIC = "Generic plan: made without the placeholders' values, which may get another"
-
-
-def describe_plan(plan: str, form: PlanFormat, generic: bool, characters: int) -> str:
-    notes = [GENERIC] if generic else []
-    notes += map(one_line, plan_notes(read_steps(plan, form == "text")))
-    while len(to_json(notes)) > characters // 2:
-        notes.pop()
-    cut = f"truncated at {characters} characters: explain a part of it"
-    if form == "json":
-        return _json(plan, notes, cut, characters)
-    mark = "\n# " if form == "yaml" else "\n"
-    ending = "".join(mark + note for note in notes)
-    if len(plan) + len(ending) <= characters:
-        return plan + ending
-    ending += f"{mark}({cut})"
-    start = plan[: characters - len(ending)]
-    # Half a line would leave a YAML string open.
-    return (start.rpartition("\n")[0] or start) + ending
-
-
-def _json(plan: str, notes: list[str], cut: str, characters: int) -> str:
-    """Without the server's indentation, which is most of its tokens."""
-    try:
-        whole = json.loads(plan)
-    except (ValueError, RecursionError):
-        raise Failure("This plan cannot be given as JSON. Use format=text.") from None
-    text = _noted(whole, notes)
-    if len(text) <= characters:
-        return text
-    notes = [*notes, cut]
-    return _noted(_start_of(whole, characters - len(to_json([{"Notes": notes}]))), notes)
-
-
-def _noted(plan: Any, notes: list[str]) -> str:
-    if notes and isinstance(plan, list):
-        first = plan[0] if plan and isinstance(plan[0], dict) else {}
-        return to_json([first | {"Notes": notes}, *plan[bool(first) :]])
-    return to_json(plan | {"Notes": notes} if notes else plan)
-
-
-def _start_of(value: Any, room: int) -> Any:
-    """As many of a list's or an object's members as fit."""
-    is_object = isinstance(value, dict)
-    kept = {}
-    room -= 2
-    for key, member in value.items() if is_object else enumerate(value):
-        room -= len(to_json(key)) + 2 if is_object else 1
-        if (length := len(to_json(member))) > room:
-            if isinstance(member, dict | list) and room >= 2 and (part := _start_of(member, room)):
-                kept[key] = part
-            break
-        kept[key], room = member, room - length
-    return kept if is_object else list(kept.values())

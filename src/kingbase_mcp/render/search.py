@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from kingbase_mcp.model.schema import Item, Name
 from kingbase_mcp.render.description import qualified
-from kingbase_mcp.render.table import brief
+from kingbase_mcp.render.table import short_line
 from kingbase_mcp.search.searcher import Condition, Hit, SearchResult, Selection
 from kingbase_mcp.sql.quoting import show_name
 from kingbase_mcp.sql.syntax import Syntax
@@ -29,7 +29,7 @@ def _hit(hit: Hit, rows: int | None, syntax: Syntax) -> str:
     item = hit.item
     line = qualified(item.schema, item.name, syntax)
     if item.arguments is not None:
-        line += f"({brief(item.arguments, ARGUMENT_CHARACTERS)})"
+        line += f"({short_line(item.arguments, ARGUMENT_CHARACTERS)})"
     if item.kind != "table":
         line += f" {item.kind}"
     if rows is not None and item.arguments is None:
@@ -38,12 +38,12 @@ def _hit(hit: Hit, rows: int | None, syntax: Syntax) -> str:
         columns = [_column(item, at, syntax) for at in hit.columns]
         others = len(item.columns) - len(columns)
         line += ": " + ", ".join(columns) + (f" +{others}" if others else "")
-    return f"{line} -- {brief(item.comment, COMMENT_CHARACTERS)}" if item.comment else line
+    return f"{line} -- {short_line(item.comment, COMMENT_CHARACTERS)}" if item.comment else line
 
 
 def _column(item: Item, at: int, syntax: Syntax) -> str:
     name, remark = show_name(item.columns[at], syntax), item.remarks[at]
-    return f"{name} ({brief(remark, REMARK_CHARACTERS)})" if remark else name
+    return f"{name} ({short_line(remark, REMARK_CHARACTERS)})" if remark else name
 
 
 def _joins(found: Selection, syntax: Syntax) -> Iterator[str]:

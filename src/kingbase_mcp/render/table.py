@@ -14,69 +14,7 @@ _NEEDS_QUOTES = re.compile(r'[|\x00-\x1f\x7f-\x9f]|\A(?:[\s"]|\Z|NULL\Z)|[\s\\]\
 _AWKWARD_END = re.compile(r'\|(?:[| "]|NULL\||(?<=[ \\]\|))')
 to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
-
-def cell(value: str | None) -> str:
-    if value is None:
-        return "NULL"
-    return to_json(value).replace("|", "\\|") if _NEEDS_QUOTES.search(value) else value
-
-
-def _are_plain(pieces: Sequence[str], cells: int) -> bool:
-    """Most values need no quotes, which a few scans of them all show faster than a look at each."""
-    joined = "|".join(["", *pieces, ""])
-    return joined.isprintable() and joined.count("|") == cells + 1 and not _AWKWARD_END.search(joined)
-
-
-def _cells(values: Sequence[Any]) -> Sequence[str]:
-    present = values if all(values) else [value for value in values if value is not None]
-    if not _are_plain(present, len(present)):
-        return list(map(cell, values))
-    return values if present is values else ["NULL" if value is None else value for value in values]
-
-
-def table_lines(rows: Sequence[Sequence[Any]]) -> list[str]:
-    """Each row without its outer bars."""
-    width = len(rows[0]) if rows else 0
-    with suppress(TypeError):  # from a NULL
-        lines = list(map("|".join, rows))
-        if not width or _are_plain(lines, len(rows) * width):
-            return lines
-    if len(rows) <= width:
-        return ["|".join(_cells(row)) for row in rows]
-    return list(map("|".join, zip(*map(_cells, zip(*rows, strict=True)), strict=True)))
-
-
-def json_lines(rows: Sequence[Row]) -> list[str]:
-    return list(map(to_json, rows))
-
-
 MOST_NOTICES, NOTICE_CHARACTERS = 10, 500
-
-
-def one_line(text: str) -> str:
-    """As a JSON string if need be, so that a name or a message cannot pass for a line of ours."""
-    if text.isprintable():
-        return text
-    return "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in to_json(text))
-
-
-def notice_lines(notices: Sequence[str], characters: int) -> list[str]:
-    """A few of the database's notices, warnings first, in at most a quarter of a reply of `characters`."""
-    lines: list[str] = []
-    room = characters // 4 - 30
-    distinct = sorted(dict.fromkeys(notices), key=lambda notice: not notice.startswith("WARNING"))
-    for notice in distinct[:MOST_NOTICES]:
-        if room >= 40:
-            lines.append(brief(one_line(notice), min(room, NOTICE_CHARACTERS)))
-            room -= len(lines[-1]) + 1
-    return lines if len(lines) == len(distinct) else [*lines, "(more notices are left out)"]
-
-
-def brief(text: str, characters: int) -> str:
-    """For a comment, whose exact white space does not matter."""
-    line = " ".join(text.split())
-    return line if len(line) <= characters else line[: characters - 1] + "…"
-
 
 FOOTER_ROOM = 200
 LINE_EXTRA = 3
@@ -115,7 +53,7 @@ def as_json(result: Result, budget: Budget) -> tuple[str, int]:
     notices = (
         f'"notices":{to_json(notice_lines(result.notices, budget.characters))},' if result.notices else ""
     )
-    head, lines, _, losses = _fit(result, budget, json_lines, None, len(notices))
+    head, lines, _, losses = _fit(result, budget, _json_lines, None, len(notices))
     end = f'true,"note":{to_json("truncated " + "; ".join(losses))}' if losses else "false"
     return f'{{"columns":{head},"rows":[{",".join(lines)}],{notices}"truncated":{end}}}', len(lines)
 
@@ -127,6 +65,66 @@ def within(text: str, characters: int, advice: str = "ask for less at a time") -
     footer = f"\n(truncated at {characters} characters: {advice})"
     start = text[: characters - len(footer)]
     return (start[: start.rindex("\n")] if "\n" in start[len(start) // 2 :] else start) + footer
+
+
+def cell(value: str | None) -> str:
+    if value is None:
+        return "NULL"
+    return to_json(value).replace("|", "\\|") if _NEEDS_QUOTES.search(value) else value
+
+
+def _are_plain(pieces: Sequence[str], cells: int) -> bool:
+    """Most values need no quotes, which a few scans of them all show faster than a look at each."""
+    joined = "|".join(["", *pieces, ""])
+    return joined.isprintable() and joined.count("|") == cells + 1 and not _AWKWARD_END.search(joined)
+
+
+def _cells(values: Sequence[Any]) -> Sequence[str]:
+    present = values if all(values) else [value for value in values if value is not None]
+    if not _are_plain(present, len(present)):
+        return list(map(cell, values))
+    return values if present is values else ["NULL" if value is None else value for value in values]
+
+
+def table_lines(rows: Sequence[Sequence[Any]]) -> list[str]:
+    """Each row without its outer bars."""
+    width = len(rows[0]) if rows else 0
+    with suppress(TypeError):  # from a NULL
+        lines = list(map("|".join, rows))
+        if not width or _are_plain(lines, len(rows) * width):
+            return lines
+    if len(rows) <= width:
+        return ["|".join(_cells(row)) for row in rows]
+    return list(map("|".join, zip(*map(_cells, zip(*rows, strict=True)), strict=True)))
+
+
+def _json_lines(rows: Sequence[Row]) -> list[str]:
+    return list(map(to_json, rows))
+
+
+def one_line(text: str) -> str:
+    """As a JSON string if need be, so that a name or a message cannot pass for a line of ours."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in to_json(text))
+
+
+def notice_lines(notices: Sequence[str], characters: int) -> list[str]:
+    """A few of the database's notices, warnings first, in at most a quarter of a reply of `characters`."""
+    lines: list[str] = []
+    room = characters // 4 - 30
+    distinct = sorted(dict.fromkeys(notices), key=lambda notice: not notice.startswith("WARNING"))
+    for notice in distinct[:MOST_NOTICES]:
+        if room >= 40:
+            lines.append(short_line(one_line(notice), min(room, NOTICE_CHARACTERS)))
+            room -= len(lines[-1]) + 1
+    return lines if len(lines) == len(distinct) else [*lines, "(more notices are left out)"]
+
+
+def short_line(text: str, characters: int) -> str:
+    """For a comment, whose exact white space does not matter."""
+    line = " ".join(text.split())
+    return line if len(line) <= characters else line[: characters - 1] + "…"
 
 
 def _fit(result: Result, budget: Budget, to_lines: Lines, onward: int | str | None, taken: int) -> Page:

@@ -21,8 +21,19 @@ MOST_ADDITIONS = 30_000
 TITLE_SWAY = 0.3
 _TITLE_PADDING = re.compile(r"(?i)^(?:t|tb|tbl|v|vw|dim|fact)_|(?<=..)(?:(?:基本)?信息|记录|档案)?表?$")
 
+OWN = 0.5
+"""What an item's own matches count for, beside those of its surroundings and of its group."""
+JOINED, LINKED, SAME_SCHEMA = 0.7, 0.45, 0.5
+"""What a match in another table counts for."""
+SMALL_SCHEMA = 40
+SEEDS, GROUP_SIZE = 6, 6
+LINK_COST, LEAST_GAIN = 0.06, 0.03
+"""As shares of the best item's own score."""
+NEIGHBOUR_BONUS = 0.2
+LEAST_SHARE = 0.2
 
-class Evidence:
+
+class _Evidence:
     def __init__(self, index: SearchIndex, question: str) -> None:
         self._index = index
         self._concepts = concepts(question, index.vocabulary)
@@ -102,19 +113,7 @@ class Evidence:
         ]
 
 
-OWN = 0.5
-"""What an item's own matches count for, beside those of its surroundings and of its team."""
-JOINED, LINKED, SAME_SCHEMA = 0.7, 0.45, 0.5
-"""What a match in another table counts for."""
-SMALL_SCHEMA = 40
-SEEDS, TEAM_SIZE = 6, 6
-LINK_COST, LEAST_GAIN = 0.06, 0.03
-"""As shares of the best item's own score."""
-BESIDE_TEAM = 0.2
-LEAST_SHARE = 0.2
-
-
-class Team(NamedTuple):
+class JoinGroup(NamedTuple):
     """Tables that join, and that together cover much of the question."""
 
     value: float
@@ -123,7 +122,7 @@ class Team(NamedTuple):
 
 class Ranking:
     def __init__(self, index: SearchIndex, question: str, schema: str | None, limit: int) -> None:
-        self.index, self.evidence = index, Evidence(index, question)
+        self.index, self.evidence = index, _Evidence(index, question)
         self._question, self._schema, self._limit = question, schema, limit
         self._profile = self.evidence.profile
         candidates, self._copies = self.evidence.candidates(schema, limit)
@@ -138,8 +137,8 @@ class Ranking:
 
     def hits(self) -> list[int]:
         scores = {position: self._score(position) for position in self._candidates}
-        teams = [self._team(seed) for seed in heapq.nlargest(SEEDS, scores, key=scores.__getitem__)]
-        for position, bonus in self._bonuses(teams).items():
+        groups = [self._group(seed) for seed in heapq.nlargest(SEEDS, scores, key=scores.__getitem__)]
+        for position, bonus in self._bonuses(groups).items():
             scores[position] = (scores.get(position) or self._score(position)) + bonus
         least = LEAST_SHARE * max(scores.values(), default=0)
         ranked = sorted((p for p in scores if scores[p] >= least), key=lambda p: (-scores[p], p))
@@ -179,19 +178,19 @@ class Ranking:
         """To be in one schema says less, the larger it is."""
         return SAME_SCHEMA / (1 + self.index.schema_sizes[schema] / SMALL_SCHEMA)
 
-    def _team(self, seed: int) -> Team:
+    def _group(self, seed: int) -> JoinGroup:
         members, covered, value = [seed], self._profile(seed), self._own[seed]
-        while len(members) < TEAM_SIZE and (recruits := self._recruits(members, covered)):
-            members += recruits.members
-            covered = _best_of([covered, *map(self._profile, recruits.members)])
-            value += recruits.value
-        return Team(value, members)
+        while len(members) < GROUP_SIZE and (addition := self._best_addition(members, covered)):
+            members += addition.members
+            covered = _best_of([covered, *map(self._profile, addition.members)])
+            value += addition.value
+        return JoinGroup(value, members)
 
-    def _recruits(self, members: list[int], covered: Profile) -> Team | None:
-        """The table that adds the most to a team, with its link tables, and how much that is."""
+    def _best_addition(self, members: list[int], covered: Profile) -> JoinGroup | None:
+        """The table that adds the most to a group, with its link tables, and how much that is."""
         items, base = self.index.items, sum(covered)
         gains = {p: sum(map(max, covered, self._profile(p))) - base for p in self._candidates}
-        best = Team(LEAST_GAIN * self._best, [])
+        best = JoinGroup(LEAST_GAIN * self._best, [])
         for position in sorted(gains, key=gains.__getitem__, reverse=True):
             if (gain := gains[position]) <= best.value:
                 break
@@ -203,7 +202,7 @@ class Ranking:
                 home = items[position].schema
                 gain *= self._schema_share(home) if home == items[members[0]].schema else 0
             if gain > best.value:
-                best = Team(gain, [position, *links])
+                best = JoinGroup(gain, [position, *links])
         return best if best.members else None
 
     def ways(self, start: int, goal: int) -> list[Way]:
@@ -217,17 +216,17 @@ class Ranking:
             self._known_ways[start, goal] = sorted(joins.ways(start, goal), key=detour)
         return self._known_ways[start, goal]
 
-    def _bonuses(self, teams: list[Team]) -> dict[int, float]:
+    def _bonuses(self, groups: list[JoinGroup]) -> dict[int, float]:
         """Neighbours get a little: a value in the question, like `Germany`, is often in one of them."""
         bonuses: dict[int, float] = {}
-        best = max((team.value for team in teams), default=0)
-        for value, members in teams:
+        best = max((group.value for group in groups), default=0)
+        for value, members in groups:
             bonus = value * value / best
             for member in members:
                 bonuses[member] = max(bonus, bonuses.get(member, 0))
                 near = self.index.joins.neighbours[member]
                 for other in near if len(near) <= HUB else near.intersection(self._own):
-                    bonuses[other] = max(BESIDE_TEAM * bonus, bonuses.get(other, 0))
+                    bonuses[other] = max(NEIGHBOUR_BONUS * bonus, bonuses.get(other, 0))
         return bonuses
 
 

@@ -17,6 +17,10 @@ MOST_COLUMNS = 6
 HITS_TO_LINK = 5
 MOST_LINKS = 4
 
+# Checking every column and comment of a large catalog takes longer than a search, so it is done less often.
+LARGE_COLUMNS = 20_000
+LARGE_CHECK_SECONDS = 50
+
 
 class Hit(NamedTuple):
     item: Item
@@ -35,6 +39,30 @@ class Selection(NamedTuple):
     links: list[Item]
     """Tables that are not hits, but that some hits need in order to join."""
     conditions: list[Condition]
+
+
+class SearchResult(NamedTuple):
+    answer: Selection
+    estimated_rows: dict[Name, int]
+    withheld: int
+
+
+async def search(catalog: Catalog, question: str, schema: str | None, limit: int) -> SearchResult:
+    cache = _caches.setdefault(catalog, _IndexCache())
+    snapshot = await cache.snapshot(catalog)
+    found = answer(snapshot.index, question, schema, limit)
+    if (rows := await cache.verify(catalog, snapshot, _relations(found))) is None:
+        del snapshot  # So that two indexes are not held at once.
+        snapshot = await cache.snapshot(catalog)
+        found = answer(snapshot.index, question, schema, limit)
+        rows = (await catalog.stamp(_relations(found), thorough=False)).estimated_rows
+    return SearchResult(found, rows, snapshot.withheld)
+
+
+async def current_index(catalog: Catalog) -> SearchIndex:
+    cache = _caches.setdefault(catalog, _IndexCache())
+    await cache.verify(catalog, await cache.snapshot(catalog), [])
+    return (await cache.snapshot(catalog)).index
 
 
 def answer(index: SearchIndex, question: str, schema: str | None = None, limit: int = 10) -> Selection:
@@ -76,15 +104,8 @@ def _columns(item: Item, scores: list[float], joining: set[str]) -> list[int]:
     return sorted(sorted(places, key=lambda at: -scores[at])[:MOST_COLUMNS])
 
 
-# Checking every column and comment of a large catalog takes longer than a search, so it is done less often.
-LARGE_COLUMNS = 20_000
-LARGE_CHECK_SECONDS = 50
-
-
-class SearchResult(NamedTuple):
-    answer: Selection
-    estimated_rows: dict[Name, int]
-    withheld: int
+def _relations(found: Selection) -> list[Name]:
+    return [Name(item.schema, item.name) for item, _ in found.hits if item.arguments is None]
 
 
 @dataclass(slots=True)
@@ -96,7 +117,7 @@ class _Snapshot:
     checked: float
 
 
-class _Keeper:
+class _IndexCache:
     def __init__(self) -> None:
         self._snapshot: _Snapshot | None = None
         self._building = asyncio.Lock()
@@ -129,26 +150,4 @@ class _Keeper:
         return rows
 
 
-_keepers: WeakKeyDictionary[Catalog, _Keeper] = WeakKeyDictionary()
-
-
-async def search(catalog: Catalog, question: str, schema: str | None, limit: int) -> SearchResult:
-    keeper = _keepers.setdefault(catalog, _Keeper())
-    snapshot = await keeper.snapshot(catalog)
-    found = answer(snapshot.index, question, schema, limit)
-    if (rows := await keeper.verify(catalog, snapshot, _relations(found))) is None:
-        del snapshot  # So that two indexes are not held at once.
-        snapshot = await keeper.snapshot(catalog)
-        found = answer(snapshot.index, question, schema, limit)
-        rows = (await catalog.stamp(_relations(found), thorough=False)).estimated_rows
-    return SearchResult(found, rows, snapshot.withheld)
-
-
-async def current_index(catalog: Catalog) -> SearchIndex:
-    keeper = _keepers.setdefault(catalog, _Keeper())
-    await keeper.verify(catalog, await keeper.snapshot(catalog), [])
-    return (await keeper.snapshot(catalog)).index
-
-
-def _relations(found: Selection) -> list[Name]:
-    return [Name(item.schema, item.name) for item, _ in found.hits if item.arguments is None]
+_caches: WeakKeyDictionary[Catalog, _IndexCache] = WeakKeyDictionary()

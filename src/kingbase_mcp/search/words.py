@@ -34,6 +34,13 @@ _ENDINGS = [
     ]
 ]
 
+SAME, NEAR = 0.75, 0.45
+
+# GB 2312 lists its common characters by pronunciation; these are the first under each letter.
+_INITIALS = "abcdefghjklmnopqrstwxyz"
+_FIRSTS = [character.encode("gb2312") for character in "啊芭擦搭蛾发噶哈击喀垃妈拿哦啪期然撒塌挖昔压匝"]
+_LAST = "座".encode("gb2312")
+
 
 def words(text: str) -> list[str]:
     """The words of snake_case, camelCase or prose, in lower case. Chinese is left out."""
@@ -67,14 +74,6 @@ def terms_and_characters(text: str) -> set[str]:
     if not text.isascii():
         found.update("".join(HAN_RUN.findall(text)))
     return found
-
-
-SAME, NEAR = 0.75, 0.45
-
-# GB 2312 lists its common characters by pronunciation; these are the first under each letter.
-_INITIALS = "abcdefghjklmnopqrstwxyz"
-_FIRSTS = [character.encode("gb2312") for character in "啊芭擦搭蛾发噶哈击喀垃妈拿哦啪期然撒塌挖昔压匝"]
-_LAST = "座".encode("gb2312")
 
 
 @cache

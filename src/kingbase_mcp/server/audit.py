@@ -62,12 +62,12 @@ class Audit:
             entry["lost_before"] = self._lost
         line = (to_json(entry) + "\n").encode(errors="replace")
         if self._path:
-            _append(self._path, b"\n" + line if self._is_torn(self._path) else line, durable)
+            _append(self._path, b"\n" + line if self._ends_mid_line(self._path) else line, durable)
         else:
             stderr.write(line)
         self._lost = 0
 
-    def _is_torn(self, path: Path) -> bool:
+    def _ends_mid_line(self, path: Path) -> bool:
         """Whether a full disk has left the start of a line at the end, perhaps another process's."""
         with suppress(OSError):
             if not path.stat().st_size:

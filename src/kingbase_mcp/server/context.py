@@ -19,6 +19,13 @@ from kingbase_mcp.writes.approvals import APPROVAL_SECONDS
 Context = ServerRequestContext[Any, Any]
 PROGRESS_SECONDS = 1
 
+REQUEST = "confirm"
+FORM = {
+    "type": "object",
+    "properties": {"approve": {"type": "boolean", "title": "Run it", "default": False}},
+    "required": ["approve"],
+}
+
 
 @contextmanager
 def progress_reported(ctx: Context) -> Iterator[None]:
@@ -34,14 +41,6 @@ def progress_reported(ctx: Context) -> Iterator[None]:
         yield
     finally:
         reporter.cancel()
-
-
-REQUEST = "confirm"
-FORM = {
-    "type": "object",
-    "properties": {"approve": {"type": "boolean", "title": "Run it", "default": False}},
-    "required": ["approve"],
-}
 
 
 @dataclass(slots=True)

@@ -23,11 +23,14 @@ from kingbase_mcp.writes.flow import WriteFlow
 logger = logging.getLogger(__name__)
 LONGEST_NOTE = 300
 
-
-def caller_of(request: Any) -> Caller:
-    """Over HTTP, authentication has put the caller into the request's scope."""
-    caller: Caller = LOCAL_CALLER if request is None else request.scope["caller"]
-    return caller
+LISTED_SCHEMA_KEYS = ("type", "enum", "items", "description")
+"""Gemini, OpenAI and VS Code each reject something richer, and bounds are not worth their tokens."""
+MOST_PROBLEMS = 5
+MOST_UNKNOWN = 100
+FILLERS: tuple[object, ...] = ("", 0, [], {})
+"""What clients put into an optional argument that they have no value for."""
+CLIENT_NOISE = {"toolCallId", "tool_call_id", "sessionId", "chatInput", "random_string", "_meta"}
+LEAST_SIMILARITY = 0.7
 
 
 class Dispatcher:
@@ -49,7 +52,7 @@ class Dispatcher:
         if not self._chooses_database(tool):
             return schema
         database = {"type": "string", "enum": [*self.service.databases], "description": "Database"}
-        # A write that went to the default by an oversight would be worse than one more argument.
+        # A write has to name its database, so that it cannot go to the default one by mistake.
         required = {"required": [*schema.get("required", ()), "database"]} if tool.level else {}
         return schema | {"properties": schema["properties"] | {"database": database}} | required
 
@@ -105,14 +108,14 @@ class Dispatcher:
             raise ModeNeeded(
                 f"{tool.name} needs access mode {tool.level}, and this call has {call.mode}.", tool.level
             )
-        own, unknown = without_unknown(arguments, known, bool(tool.level))
+        own, unknown = _without_unknown(arguments, known, bool(tool.level))
         # To ignore it would be to answer from another database than the one that was asked.
         if "database" in unknown and named not in (call.database, *FILLERS):
             raise Failure(f"Bad arguments. database: no such argument (this tool reads {call.database}).")
         if self._chooses_database(tool):
             own.pop("database", None)
         call.ignored_arguments = unknown
-        return await tool.run(call, validate(tool.arguments, own))
+        return await tool.run(call, _validate(tool.arguments, own))
 
     async def _explain(self, failure: Failure, call: Call) -> str:
         if isinstance(failure, DatabaseError) and not failure.advice:
@@ -158,14 +161,10 @@ class Dispatcher:
         }
 
 
-SHOWN = ("type", "enum", "items", "description")
-"""Gemini, OpenAI and VS Code each reject something richer, and bounds are not worth their tokens."""
-MOST_PROBLEMS = 5
-MOST_UNKNOWN = 100
-FILLERS: tuple[object, ...] = ("", 0, [], {})
-"""What clients put into an optional argument that they have no value for."""
-CLIENT_NOISE = {"toolCallId", "tool_call_id", "sessionId", "chatInput", "random_string", "_meta"}
-LIKENESS = 0.7
+def caller_of(request: Any) -> Caller:
+    """Over HTTP, authentication has put the caller into the request's scope."""
+    caller: Caller = LOCAL_CALLER if request is None else request.scope["caller"]
+    return caller
 
 
 @cache
@@ -174,29 +173,29 @@ def input_schema(model: type[Arguments]) -> dict[str, Any]:
     properties = {}
     for name, declared in full["properties"].items():
         merged = declared.get("anyOf", [{}])[0] | declared
-        properties[name] = {key: merged[key] for key in SHOWN if key in merged}
+        properties[name] = {key: merged[key] for key in LISTED_SCHEMA_KEYS if key in merged}
     required = {"required": full["required"]} if "required" in full else {}
     return {"type": "object", "properties": properties} | required
 
 
-def without_unknown(
+def _without_unknown(
     given: Mapping[str, Any], known: Collection[str], writes: bool
 ) -> tuple[dict[str, Any], list[str]]:
     """The tool's own arguments, and the names of the others, if it is safe to ignore those."""
     own = {name: value for name, value in given.items() if name in known and value is not None}
     unknown = [name for name, value in given.items() if name not in known and value is not None]
     if len(unknown) > MOST_UNKNOWN:
-        raise _bad([f"{len(unknown):,} are unknown, and the limit is {MOST_UNKNOWN}"])
+        raise _bad_arguments([f"{len(unknown):,} are unknown, and the limit is {MOST_UNKNOWN}"])
     if refused := [
         f"{name[:100]}: no such argument (this tool takes {', '.join(known) or 'none'})"
         for name in unknown
         if not _is_noise(name, given[name]) and (writes or any(_resembles(name, real) for real in known))
     ]:
-        raise _bad(refused)
+        raise _bad_arguments(refused)
     return own, unknown
 
 
-def validate(model: type[Arguments], given: Mapping[str, Any]) -> Arguments:
+def _validate(model: type[Arguments], given: Mapping[str, Any]) -> Arguments:
     """Filler counts as unset only where it is no valid value, and so cannot have been meant."""
     try:
         return model.model_validate(given)
@@ -207,11 +206,11 @@ def validate(model: type[Arguments], given: Mapping[str, Any]) -> Arguments:
         ]
     invalid = {name for name, _ in problems}.difference(input_schema(model).get("required", ()))
     if filled := {name for name in invalid if given.get(name) in FILLERS}:
-        return validate(model, {name: value for name, value in given.items() if name not in filled})
-    raise _bad([f"{name}: {message.removeprefix('Value error, ')}" for name, message in problems])
+        return _validate(model, {name: value for name, value in given.items() if name not in filled})
+    raise _bad_arguments([f"{name}: {message.removeprefix('Value error, ')}" for name, message in problems])
 
 
-def _bad(problems: list[str]) -> Failure:
+def _bad_arguments(problems: list[str]) -> Failure:
     return Failure("Bad arguments. " + "; ".join(problems[:MOST_PROBLEMS]) + ".")
 
 
@@ -230,5 +229,5 @@ def _resembles(typed: str, real: str) -> bool:
         or (len(typed) > 2 and real.startswith(typed))
         or (real == "database" and typed.startswith("db"))
         or sorted(typed) == sorted(real)
-        or SequenceMatcher(None, typed, real).ratio() >= LIKENESS
+        or SequenceMatcher(None, typed, real).ratio() >= LEAST_SIMILARITY
     )

@@ -11,7 +11,7 @@ from threading import Thread
 
 STDOUT, STDERR = 1, 2
 CAN_POLL = sys.platform != "win32"
-PATIENCE_SECONDS = 1
+WAIT_SECONDS = 1
 UNREAD = "nothing reads stderr; set AUDIT_LOG"
 
 
@@ -46,11 +46,11 @@ class BackgroundWriter:
                 written.set_result(None)
 
 
-class Stderr:
+class _Stderr:
     """A client that never reads our stderr must not stop the server, so a line may fail with OSError."""
 
     def __init__(self) -> None:
-        self._torn = False
+        self._line_is_unfinished = False
         self._background = BackgroundWriter(STDERR)
 
     def write(self, line: bytes) -> None:
@@ -60,21 +60,21 @@ class Stderr:
             raise BlockingIOError(0, UNREAD)
 
     def _write_while_ready(self, line: bytes) -> None:
-        rest, patience = b"\n" + line if self._torn else line, 0
+        rest, seconds = b"\n" + line if self._line_is_unfinished else line, 0
         while rest:
-            if not select.select((), (STDERR,), (), patience)[1]:
+            if not select.select((), (STDERR,), (), seconds)[1]:
                 raise BlockingIOError(0, UNREAD)
-            rest, patience = rest[os.write(STDERR, rest[: select.PIPE_BUF]) :], PATIENCE_SECONDS
-            self._torn = bool(rest)
+            rest, seconds = rest[os.write(STDERR, rest[: select.PIPE_BUF]) :], WAIT_SECONDS
+            self._line_is_unfinished = bool(rest)
 
     def _write_in_time(self, line: bytes) -> bool:
         with suppress(TimeoutError):
-            self._background.write(line).result(PATIENCE_SECONDS)
+            self._background.write(line).result(WAIT_SECONDS)
             return True
         return False
 
 
-stderr = Stderr()
+stderr = _Stderr()
 
 
 class LogHandler(logging.Handler):

@@ -13,6 +13,9 @@ from kingbase_mcp.settings.url import parse_url, split_sqlite_url
 SYSTEM_ROOTS = Path("system")
 _WITH_PORT = re.compile(r"(?:\[(.+)\]|([^:/]+))(?::([0-9]{1,5}))?")
 
+Port = Annotated[int, Field(ge=1, le=65535)]
+SslMode = Literal["disable", "allow", "prefer", "require", "verify-ca", "verify-full"]
+
 
 class Address(NamedTuple):
     host: str
@@ -46,9 +49,7 @@ def _also(**spellings: str) -> BeforeValidator:
     )
 
 
-Port = Annotated[int, Field(ge=1, le=65535)]
 File = Annotated[Path, AfterValidator(_readable)]
-SslMode = Literal["disable", "allow", "prefer", "require", "verify-ca", "verify-full"]
 Target = Annotated[
     Literal["any", "primary", "standby", "prefer-primary", "prefer-standby"],
     _also(

@@ -63,8 +63,17 @@ _INSTEAD = {
 }
 _SQLITE_HARMLESS = re.compile("uri|cache|timeout|checksamethread|detecttypes|busytimeout|connectionlimit")
 
+DEFAULT_PORTS = {"postgresql": 5432, "postgres": 5432, "kingbase": 54321, "kingbase8": 54321}
+FORM = "DB_URL: write kingbase://user:password@host:port/database"
+ENCODE = "DB_URL: write @ / ? & in a password as %40 %2F %3F %26, or put it in DB_PASSWORD"
 
-def server_options(pairs: Sequence[tuple[str, str]]) -> dict[str, str]:
+_SCHEME = re.compile(rf"(?:jdbc:)?({'|'.join(DEFAULT_PORTS)})(?:\+\w+)?://", re.IGNORECASE)
+_KNOWN_OPTION = re.compile(rf"[?&](?:{'|'.join(HONOURED)}|application_?name)=", re.IGNORECASE)
+_ADDRESS = re.compile(r"(?:\[([\w:.%]+)\]|([\w.%-]*))(?::([0-9]{1,5}))?")
+_SQLITE = re.compile(r"sqlite:///(.+?)(?:\?(\w+=.*))?", re.IGNORECASE | re.DOTALL)
+
+
+def _server_options(pairs: Sequence[tuple[str, str]]) -> dict[str, str]:
     found, given = {}, {name.lower(): value for name, value in pairs}
     for index, (name, value) in enumerate(pairs):
         if name.lower() in HONOURED:
@@ -121,16 +130,6 @@ def _refusal(pairs: Sequence[tuple[str, str]], index: int) -> ValueError:
     return ValueError(f"DB_URL: the option {name[:40]} is not supported as given; {remedy}")
 
 
-DEFAULT_PORTS = {"postgresql": 5432, "postgres": 5432, "kingbase": 54321, "kingbase8": 54321}
-FORM = "DB_URL: write kingbase://user:password@host:port/database"
-ENCODE = "DB_URL: write @ / ? & in a password as %40 %2F %3F %26, or put it in DB_PASSWORD"
-
-_SCHEME = re.compile(rf"(?:jdbc:)?({'|'.join(DEFAULT_PORTS)})(?:\+\w+)?://", re.IGNORECASE)
-_KNOWN_OPTION = re.compile(rf"[?&](?:{'|'.join(HONOURED)}|application_?name)=", re.IGNORECASE)
-_ADDRESS = re.compile(r"(?:\[([\w:.%]+)\]|([\w.%-]*))(?::([0-9]{1,5}))?")
-_SQLITE = re.compile(r"sqlite:///(.+?)(?:\?(\w+=.*))?", re.IGNORECASE | re.DOTALL)
-
-
 def parse_url(url: str) -> dict[str, str]:
     url = url.strip()
     if url.lower().startswith("sqlite:"):
@@ -152,7 +151,7 @@ def parse_url(url: str) -> dict[str, str]:
         "db_password": password,
         "db_name": name,
     }
-    return {key: _decode(value) for key, value in (found | server_options(_pairs(query))).items() if value}
+    return {key: _decode(value) for key, value in (found | _server_options(_pairs(query))).items() if value}
 
 
 def _split_account(text: str) -> tuple[str, str]:

@@ -21,6 +21,12 @@ MAX_SQL_CHARACTERS = 2_000_000
 MAX_PARAMS = 32_766
 MAX_NAME_CHARACTERS = 10_000
 
+T = TypeVar("T")
+Offset = Annotated[int, Field(ge=0, le=2**53, description="Rows to skip")]
+
+SCHEME = "kingbase://"
+"""That of the built-in resources."""
+
 
 class Reply(NamedTuple):
     text: str
@@ -106,7 +112,6 @@ class Arguments(BaseModel):
     model_config = ConfigDict(extra="forbid", defer_build=True)
 
 
-T = TypeVar("T")
 CallBody = Callable[[Call, Any], Awaitable[T]]
 """The body of a tool, a resource or a prompt."""
 Run = CallBody[Reply]
@@ -173,16 +178,12 @@ Params = Annotated[
 ]
 Schema = Annotated[NameText | None, Field(alias="schema", description="Schema to look in")]
 TableName = Annotated[NameText, Field(description="Table name")]
-Offset = Annotated[int, Field(ge=0, le=2**53, description="Rows to skip")]
 
 
 class TableArguments(Arguments):
     table: TableName
     schema_: Schema = None
 
-
-SCHEME = "kingbase://"
-"""That of the built-in resources."""
 
 Render = Callable[[Call, Mapping[str, str]], Awaitable[str]]
 """Makes the text from a URI's variables or a prompt's arguments."""

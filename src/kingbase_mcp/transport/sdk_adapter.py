@@ -42,9 +42,13 @@ _LAST_ID = _ID + rb"(?:,[^{}]*)?\}\s*\Z"
 
 RpcResponse = types.JSONRPCResponse | types.JSONRPCError
 
-
 REQUEST_CANCELLED = streamable_http.REQUEST_CANCELLED
 CallNext = context.CallNext
+
+CANCELLED = "notifications/cancelled"
+RpcParams = Mapping[str, Any] | None
+Questions = dict[types.RequestId | None, asyncio.Future[tuple[RpcResponse, Caller]]]
+"""A session's requests to its client that await an answer, which comes with whoever sent it."""
 
 
 def set_middleware(server: Server[Any], *middleware: context.ServerMiddleware[Any]) -> None:
@@ -106,12 +110,6 @@ def _diagnose(data: bytes, error: ValidationError) -> tuple[int, str]:
     if "escape" in problem["msg"] and re.search(rb"\\u[dD][89a-fA-F]", data):
         return types.PARSE_ERROR, f"{problem['msg']}. A lone surrogate is not text."
     return types.PARSE_ERROR, problem["msg"]
-
-
-CANCELLED = "notifications/cancelled"
-RpcParams = Mapping[str, Any] | None
-Questions = dict[types.RequestId | None, asyncio.Future[tuple[RpcResponse, Caller]]]
-"""A session's requests to its client that await an answer, which comes with whoever sent it."""
 
 
 class Channel(NamedTuple):

@@ -35,6 +35,9 @@ from kingbase_mcp.transport.sdk_adapter import (
 LAST_ANSWERS_SECONDS = 2
 """After stdin closes, calls in flight have this long, so that `echo … | server` gets its answer."""
 
+PIECE = 1 << 16
+KEPT_END = 200
+
 
 async def serve_stdio(server: Server[Any]) -> None:
     set_middleware(server)
@@ -46,7 +49,7 @@ class _Client:
 
     def __init__(self, server: Server[Any]) -> None:
         self._server = server
-        self._pipes = Pipes(MAX_MESSAGE_BYTES, self._receive)
+        self._pipes = _Pipes(MAX_MESSAGE_BYTES, self._receive)
         self._channel = Channel(self._send)
         self._listener: Conversation | SdkLoop | None = None
         self._unanswered: set[types.RequestId | None] = set()
@@ -94,11 +97,7 @@ class _Client:
         self._pipes.write(encode(message) + b"\n")
 
 
-PIECE = 1 << 16
-KEPT_END = 200
-
-
-class Pipes:
+class _Pipes:
     def __init__(self, longest_line: int, on_line: Callable[[bytes], None]) -> None:
         """Of a longer line, only enough is kept to show that it is too long, and its end."""
         self.ended = asyncio.Event()

@@ -21,6 +21,19 @@ _KINGBASE_SCHEMAS = f"""(?x) {_POSTGRES_SCHEMAS} | sys | sys_(catalog|hm|toast|b
     | sysaudit | sysmac | anon | perf | src_restrict | xlog_record_read | dbms_(sql|job|scheduler)
     | kdb_schedule | kb_monitor | wmsys | utl_http"""
 
+FLAVOURS = {
+    "oracle": "Oracle or PostgreSQL",
+    "mysql": "MySQL or PostgreSQL",
+    "sqlserver": "T-SQL or PostgreSQL",
+}
+SYNTAX_ERROR, NO_FUNCTION, NO_TYPE, NO_TABLE, NO_SCHEMA = "42601", "42883", "42704", "42P01", "3F000"
+NO_COLUMN = "42703"
+ENCODING_ADVICE = {
+    "22P05": "The database's encoding and UTF-8 do not both have that character.",
+    "22021": "If a SQL_ASCII database holds, say, GBK, read column c as "
+    "convert_from(convert(convert_to(c, 'SQL_ASCII'), 'GBK', 'UTF8'), 'UTF8')",
+}
+
 
 @dataclass(frozen=True, eq=False)
 class Dialect:
@@ -138,20 +151,6 @@ class Dialect:
 
 def _twin(name: str) -> str:
     return re.sub("^pg_", "sys_", name)
-
-
-FLAVOURS = {
-    "oracle": "Oracle or PostgreSQL",
-    "mysql": "MySQL or PostgreSQL",
-    "sqlserver": "T-SQL or PostgreSQL",
-}
-SYNTAX_ERROR, NO_FUNCTION, NO_TYPE, NO_TABLE, NO_SCHEMA = "42601", "42883", "42704", "42P01", "3F000"
-NO_COLUMN = "42703"
-ENCODING_ADVICE = {
-    "22P05": "The database's encoding and UTF-8 do not both have that character.",
-    "22021": "If a SQL_ASCII database holds, say, GBK, read column c as "
-    "convert_from(convert(convert_to(c, 'SQL_ASCII'), 'GBK', 'UTF8'), 'UTF8')",
-}
 
 
 def introduce(dialect: Dialect | None) -> str:

@@ -21,6 +21,13 @@ from kingbase_mcp.errors import Failure
 from kingbase_mcp.model.result import Budget, Result
 from kingbase_mcp.model.schema import CatalogStamp, ForeignKey, Inventory, Item, Name, Statistics, Table
 
+# As one value, since every row that is fetched hands the interpreter's lock back and forth.
+_COLUMNS = "SELECT json_group_array(json_array(name, type, pk)) FROM pragma_table_xinfo(?) WHERE hidden <> 1"
+_REFERENCES = 'SELECT id, "table", "from", "to" FROM pragma_foreign_key_list(?) ORDER BY id DESC, seq'
+_ESCAPE = re.compile(r"\\(.)")
+# Another file put in this one's place may have the same version.
+_STAMP = "SELECT schema_version, (SELECT total(length(sql)) FROM sqlite_master) FROM pragma_schema_version"
+
 
 class SqliteCatalog(Catalog):
     def __init__(self, pool: ReaderPool) -> None:
@@ -82,14 +89,6 @@ class SqliteCatalog(Catalog):
 
 def _is_here(name: Name) -> bool:
     return name.schema in (None, SCHEMA)
-
-
-# As one value, since every row that is fetched hands the interpreter's lock back and forth.
-_COLUMNS = "SELECT json_group_array(json_array(name, type, pk)) FROM pragma_table_xinfo(?) WHERE hidden <> 1"
-_REFERENCES = 'SELECT id, "table", "from", "to" FROM pragma_foreign_key_list(?) ORDER BY id DESC, seq'
-_ESCAPE = re.compile(r"\\(.)")
-# Another file put in this one's place may have the same version.
-_STAMP = "SELECT schema_version, (SELECT total(length(sql)) FROM sqlite_master) FROM pragma_schema_version"
 
 
 def stamp(connection: sqlite3.Connection, names: Sequence[Name]) -> CatalogStamp:

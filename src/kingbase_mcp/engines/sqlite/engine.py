@@ -26,6 +26,8 @@ MOST_PLACEHOLDERS = 32_766
 
 T = TypeVar("T")
 
+_Step = dict[str, Any]
+
 
 class SqliteEngine(Engine):
     def __init__(self, settings: DatabaseSettings) -> None:
@@ -83,7 +85,7 @@ class SqliteEngine(Engine):
         def plan(connection: sqlite3.Connection) -> list[str]:
             guard.require_real_names(connection, statement, checked.params)
             params = typed_params(connection, statement, checked.params)
-            return plan_lines(connection, statement.text, params, analyze, form)
+            return _plan_lines(connection, statement.text, params, analyze, form)
 
         lines = await self.pool.run(plan, statement.text)
         result = Result(("QUERY PLAN",))
@@ -119,10 +121,7 @@ class SqliteEngine(Engine):
         return await self.pool.run(read, statement.text)
 
 
-_Step = dict[str, Any]
-
-
-def plan_lines(
+def _plan_lines(
     connection: sqlite3.Connection, sql: str, params: Sequence[Param], analyze: bool, form: PlanFormat
 ) -> list[str]:
     steps = _steps(connection, sql, params)

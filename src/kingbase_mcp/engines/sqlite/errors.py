@@ -31,6 +31,11 @@ _UNUSABLE = {
     sqlite3.SQLITE_CANTOPEN: "cannot be opened. Check the permissions on it, its folder and its -wal file.",
 }
 
+_AT_WORD = re.compile(r'near "(.*)": syntax error|unrecognized token: "(.*)"', re.DOTALL)
+
+# A missing collation, function, module or table; a damaged page; a name that the authorizer cannot decode.
+_OF_ONE_OBJECT = (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_AUTH, sqlite3.SQLITE_TOOBIG)
+
 
 def primary_code(error: sqlite3.Error) -> int | None:
     """None for the complaints of Python's module, such as a wrong number of parameters."""
@@ -56,7 +61,7 @@ def translate(error: sqlite3.Error, path: Path, sql: str = "") -> Failure:
         return Unavailable(f"{path} {_UNUSABLE[code]}")
     if sqlstate := _SQLSTATES.get(message.partition(":")[0]):
         return DatabaseError(message, sqlstate, sql=sql)
-    place = syntax_error_place(message, sql) if sql else None
+    place = _syntax_error_place(message, sql) if sql else None
     return DatabaseError(
         f"{message} ({error.sqlite_errorname})", hint=_HINTS.get(code, ""), sql=sql, position=place
     )
@@ -72,10 +77,7 @@ def timed_out(milliseconds: int) -> DatabaseError:
     return DatabaseError(f"The statement was interrupted after {milliseconds} ms.", "57014")
 
 
-_AT_WORD = re.compile(r'near "(.*)": syntax error|unrecognized token: "(.*)"', re.DOTALL)
-
-
-def syntax_error_place(message: str, sql: str) -> int | None:
+def _syntax_error_place(message: str, sql: str) -> int | None:
     """The parser stops at the first word that cannot follow, so the shortest start that fails ends on it."""
     if message == "incomplete input":
         return len(sql)
@@ -96,10 +98,6 @@ def syntax_error_place(message: str, sql: str) -> int | None:
 
         index = bisect_left(starts, True, hi=max(len(starts) - 1, 0), key=fails)
         return starts[index] if starts and (len(starts) == 1 or fails(starts[index])) else None
-
-
-# A missing collation, function, module or table; a damaged page; a name that the authorizer cannot decode.
-_OF_ONE_OBJECT = (sqlite3.SQLITE_ERROR, sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_AUTH, sqlite3.SQLITE_TOOBIG)
 
 
 @contextmanager

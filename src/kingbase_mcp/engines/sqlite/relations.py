@@ -12,13 +12,6 @@ from kingbase_mcp.sql.syntax import SQLITE, words
 
 SCHEMA = "main"
 
-
-class Relation(NamedTuple):
-    name: str
-    kind: str
-    sql: str
-
-
 # The tables in which FTS and R*Tree keep their data are left out of listings, with SQLite's own.
 _STORAGE = {
     "fts5": words("config content data docsize idx"),
@@ -28,6 +21,16 @@ _STORAGE = {
 _RELATIONS = """
     SELECT name, CASE WHEN type = 'table' AND rootpage = 0 THEN 'virtual table' ELSE type END, sql
     FROM sqlite_master WHERE type IN ('table', 'view')"""
+
+COUNTED_ROWS = 1000
+SMALLEST_ROW_BYTES = 6
+ROWID_NAMES = ("rowid", "_rowid_", "oid")
+
+
+class Relation(NamedTuple):
+    name: str
+    kind: str
+    sql: str
 
 
 def listed(connection: sqlite3.Connection) -> list[Relation]:
@@ -49,11 +52,6 @@ def named(connection: sqlite3.Connection, names: Iterable[str]) -> dict[str, Rel
     """In one pass over the schema table, which has no index."""
     query = f"{_RELATIONS} AND name IN (SELECT value FROM json_each(?))"
     return {row[0]: Relation(*row) for row in connection.execute(query, [json.dumps(list(names))]).fetchall()}
-
-
-COUNTED_ROWS = 1000
-SMALLEST_ROW_BYTES = 6
-ROWID_NAMES = ("rowid", "_rowid_", "oid")
 
 
 def rowid_name(columns: Iterable[str]) -> str | None:

@@ -9,11 +9,11 @@ from functools import partial
 from kingbase_mcp.engines.figures import (
     HEADER,
     VALUE_CHARACTERS,
-    brief,
     common_values,
     distinct_values,
     most_common,
     share,
+    short_value,
 )
 from kingbase_mcp.engines.lookup import unquote
 from kingbase_mcp.engines.sqlite.ddl import TableDefinition
@@ -100,7 +100,7 @@ def _figures(column: Column, values: Sequence[StoredValue], complete: bool) -> R
     nulls = counts.pop(None, 0)
     common = common_values((_text(value), part) for value, part in most_common(counts, len(values)))
     order = partial(_sort_key, unquote(column.collation or "").upper())
-    ends = [brief(_text(end(counts, key=order))) if counts else None for end in (min, max)]
+    ends = [short_value(_text(end(counts, key=order))) if counts else None for end in (min, max)]
     return column.name, share(nulls / len(values)), distinct_values(counts, complete), common, *ends
 
 

@@ -17,6 +17,15 @@ from kingbase_mcp.model.result import (
 
 StoredValue = str | int | float | bytes | None
 
+# SQLite's values have types and its columns do not, so a column is typed by what it is seen to hold.
+_TYPE_OF_VALUES = {
+    frozenset([int]): ColumnType("INTEGER", "integer"),
+    frozenset([float]): ColumnType("REAL", "number"),
+    frozenset([int, float]): ColumnType("NUMERIC", "number"),
+    frozenset([str]): ColumnType("TEXT", "text"),
+    frozenset([bytes]): ColumnType("BLOB", "binary"),
+}
+
 
 def _real(value: float) -> str:
     """As SQLite prints it, with more than its 15 digits where those would be another number."""
@@ -39,16 +48,6 @@ _TEXT: dict[type, Callable[[Any], str | None]] = {
     float: _real,
     bytes: _blob,
     type(None): lambda _: None,
-}
-
-
-# SQLite's values have types and its columns do not, so a column is typed by what it is seen to hold.
-_TYPE_OF_VALUES = {
-    frozenset([int]): ColumnType("INTEGER", "integer"),
-    frozenset([float]): ColumnType("REAL", "number"),
-    frozenset([int, float]): ColumnType("NUMERIC", "number"),
-    frozenset([str]): ColumnType("TEXT", "text"),
-    frozenset([bytes]): ColumnType("BLOB", "binary"),
 }
 
 

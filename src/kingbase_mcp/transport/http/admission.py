@@ -39,7 +39,7 @@ class Admission:
 
     @contextmanager
     def admit(self, request: Request, session_id: str | None = None) -> Iterator[None]:
-        party = request.scope["party"] = party_of(request, session_id)
+        party = request.scope["party"] = _party_of(request, session_id)
         if self.stopping:
             raise Rejection(503, "The server is shutting down.", RETRY_SOON)
         if self._by_party[party] >= self._most_each:
@@ -83,7 +83,7 @@ class Admission:
             handler.cancel()
 
 
-def party_of(request: Request, session_id: str | None = None) -> str:
+def _party_of(request: Request, session_id: str | None = None) -> str:
     """A person. Those who share a name are told apart by their session, or else by their address."""
     name: str = request.scope["caller"].name
     if name not in SHARED_NAMES:
@@ -100,7 +100,7 @@ class BodyReader:
     @asynccontextmanager
     async def read(self, request: Request) -> AsyncIterator[Request]:
         """Gives the request with its whole body at hand. That counts until the request is answered."""
-        party, held = party_of(request), 0
+        party, held = _party_of(request), 0
 
         def hold(size: int) -> None:
             nonlocal held

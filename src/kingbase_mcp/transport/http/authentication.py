@@ -40,12 +40,12 @@ SHARED_NAMES = {ANONYMOUS.name, TOKEN_HOLDER.name}
 class Authentication:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._people = TokensFile(settings.mcp_tokens_file) if settings.mcp_tokens_file else None
+        self._people = _TokensFile(settings.mcp_tokens_file) if settings.mcp_tokens_file else None
         self.provider = IdentityProvider(settings) if settings.mcp_jwks else None
         self.required = settings.has_credentials or settings.generates_token
         self.generated_token = _generated_token(settings) if settings.generates_token else None
         token = self.generated_token or _shared_token(settings)
-        self._shared = digest(token) if token else None
+        self._shared = _digest(token) if token else None
 
     async def identify(self, request: Request) -> Caller:
         if not self.required:
@@ -53,7 +53,7 @@ class Authentication:
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer" or not (token := token.strip()):
             raise self._challenge(request, "Send the header Authorization: Bearer TOKEN.")
-        token_digest = digest(token)
+        token_digest = _digest(token)
         # People first: a token that is also the shared one keeps its name and its ceiling.
         if self._people and (caller := self._people.find(token_digest)):
             return caller
@@ -105,21 +105,21 @@ def _generated_token(settings: Settings) -> str:
 def _shared_token(settings: HttpSettings) -> str | None:
     try:
         if settings.mcp_auth_token_file:
-            return sendable(read_text(settings.mcp_auth_token_file).strip())
+            return _sendable(read_text(settings.mcp_auth_token_file).strip())
         if settings.mcp_auth_token:
-            return sendable(settings.mcp_auth_token.get_secret_value().strip())
+            return _sendable(settings.mcp_auth_token.get_secret_value().strip())
     except (SettingsError, ValueError) as error:
         name = "MCP_AUTH_TOKEN_FILE" if settings.mcp_auth_token_file else "MCP_AUTH_TOKEN"
         raise SettingsError(f"{name}: {error}") from None
     return None
 
 
-def digest(token: str) -> str:
+def _digest(token: str) -> str:
     """Tokens are looked up by this, so the time that a look-up takes tells nothing about them."""
     return sha256(token.encode()).hexdigest()
 
 
-def sendable(token: str) -> str:
+def _sendable(token: str) -> str:
     if not re.fullmatch(r"[!-~](?:[ -~]*[!-~])?", token):
         raise ValueError("should be one line of printable ASCII, as an HTTP header is")
     return token
@@ -132,7 +132,7 @@ def _hexadecimal(value: str) -> str:
 
 
 class _Person(Group):
-    token: Annotated[str, AfterValidator(sendable)] = ""
+    token: Annotated[str, AfterValidator(_sendable)] = ""
     sha256: Annotated[str, AfterValidator(_hexadecimal)] = ""
     access_mode: ModeName = Mode.READONLY
 
@@ -143,7 +143,7 @@ class _Person(Group):
         return self
 
 
-class TokensFile:
+class _TokensFile:
     """Read again whenever it changes, so that access is given and taken away with no restart."""
 
     def __init__(self, path: Path) -> None:
@@ -196,6 +196,6 @@ def _parse_tokens_file(document: dict[str, Any]) -> dict[str, Caller]:
             key, problem = first_problem(error)
             raise ValueError(f"tokens.{name}{key and '.'}{key}: {problem}") from None
         caller = Caller(name, person.access_mode)
-        if (first := callers.setdefault(person.sha256 or digest(person.token), caller)) != caller:
+        if (first := callers.setdefault(person.sha256 or _digest(person.token), caller)) != caller:
             raise ValueError(f"{first.name} and {name} have the same token")
     return callers

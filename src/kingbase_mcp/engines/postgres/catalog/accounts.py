@@ -25,6 +25,21 @@ FROM pg_roles WHERE pg_has_role(oid, 'USAGE')
 """
 EXTENSIONS = "SELECT lower(extname) FROM pg_extension"
 
+ON_TABLES = {
+    Mode.READONLY: "SELECT",
+    Mode.READWRITE: "SELECT, INSERT, UPDATE",
+    Mode.FULL: "SELECT, INSERT, UPDATE, DELETE",
+    Mode.ADMIN: "SELECT, INSERT, UPDATE, DELETE, TRUNCATE, REFERENCES",
+}
+
+# Whoever has made tables in a schema is likely to make more.
+MAKERS = """
+SELECT DISTINCT n.nspname, pg_get_userbyid(c.relowner),
+  CASE WHEN has_schema_privilege('public', n.oid, 'CREATE') THEN 'open' END
+FROM pg_namespace n LEFT JOIN pg_class c ON c.relnamespace = n.oid WHERE n.nspname = ANY($1) ORDER BY 1, 2
+"""
+MONITOR = "SELECT rolname FROM pg_roles WHERE lower(rolname) IN ('pg_read_all_stats', 'sys_read_all_stats')"
+
 
 async def review(database: Postgres) -> dict[str, str]:
     dialect, settings = await database.dialect(), database.settings
@@ -79,22 +94,6 @@ async def _visit(settings: ConnectionSettings, address: Address) -> str:
         return str(failure)
     connection.close()
     return "standby" if connection.standby else "primary"
-
-
-ON_TABLES = {
-    Mode.READONLY: "SELECT",
-    Mode.READWRITE: "SELECT, INSERT, UPDATE",
-    Mode.FULL: "SELECT, INSERT, UPDATE, DELETE",
-    Mode.ADMIN: "SELECT, INSERT, UPDATE, DELETE, TRUNCATE, REFERENCES",
-}
-
-# Whoever has made tables in a schema is likely to make more.
-MAKERS = """
-SELECT DISTINCT n.nspname, pg_get_userbyid(c.relowner),
-  CASE WHEN has_schema_privilege('public', n.oid, 'CREATE') THEN 'open' END
-FROM pg_namespace n LEFT JOIN pg_class c ON c.relnamespace = n.oid WHERE n.nspname = ANY($1) ORDER BY 1, 2
-"""
-MONITOR = "SELECT rolname FROM pg_roles WHERE lower(rolname) IN ('pg_read_all_stats', 'sys_read_all_stats')"
 
 
 async def grants(database: Postgres, role: str) -> str:

@@ -8,12 +8,12 @@ from typing import NamedTuple
 from kingbase_mcp.engines.figures import (
     COMMON_VALUES,
     HEADER,
-    brief,
     common_values,
     distinct_values,
     left_out,
     most_common,
     share,
+    short_value,
 )
 from kingbase_mcp.engines.postgres.catalog.description import ESTIMATED_ROWS, TARGET
 from kingbase_mcp.engines.postgres.database import Postgres, Query
@@ -173,7 +173,7 @@ async def _add_ranges(
     results = iter(await database.read([], steps))
     for at, column in enumerate(columns):
         ends = next(results).rows[0] if column.sortable else (None, None)
-        statistics.columns.rows[at] += tuple(end and brief(end) for end in ends)
+        statistics.columns.rows[at] += tuple(end and short_value(end) for end in ends)
 
 
 def _ends(table: str, column: _Column, rows: int, syntax: Syntax) -> Step:

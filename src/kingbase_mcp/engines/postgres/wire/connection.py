@@ -26,14 +26,18 @@ PING = b"C\0\0\0\x06P\0H\0\0\0\x04"
 """Close of the unnamed portal, and Flush: it does nothing, and is answered before the batch is begun."""
 PING_SECONDS = 3
 
+WAIT_SECONDS = 10
+IDLE_SECONDS = 30
+PING_AFTER_SECONDS = 1
+
 
 class Interrupted(ConnectionLost):
     """The server had begun on the batch, so somebody may have ended the session on purpose."""
 
 
 class Connection:
-    def __init__(self, sock: socket.socket, cancel_key: bytes, findings: ServerFacts) -> None:
-        self.dialect, self.direct, self.standby = findings
+    def __init__(self, sock: socket.socket, cancel_key: bytes, facts: ServerFacts) -> None:
+        self.dialect, self.direct, self.standby = facts
         self.closed = False
         self.tainted = False
         """The session may hold something that a rollback does not undo."""
@@ -103,13 +107,13 @@ class Connection:
         """Stops what is still running and rolls back. Afterwards the connection is idle or closed."""
         with suppress(Exception):
             async with asyncio.timeout(SETTLE_SECONDS):
-                patience = DRAIN_SECONDS
+                wait_seconds = DRAIN_SECONDS
                 # A cancel that arrives between two steps is ignored, so it may take several.
-                while not await self._finishes_within(patience):
+                while not await self._finishes_within(wait_seconds):
                     await self._cancel()
                     if not self.direct:
                         self.close()
-                    patience = 0.25
+                    wait_seconds = 0.25
                 if not (self.idle or self.tainted):
                     await self.run(
                         [ROLLBACK, SYNC, *(self.reset() if self.needs_reset else ())], SETTLE_SECONDS
@@ -214,11 +218,6 @@ class Connection:
                 self._waiter.set_exception(error)
             else:
                 self._waiter.set_result(None)
-
-
-WAIT_SECONDS = 10
-IDLE_SECONDS = 30
-PING_AFTER_SECONDS = 1
 
 
 class ConnectionPool:

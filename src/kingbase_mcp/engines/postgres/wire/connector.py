@@ -25,7 +25,7 @@ PROBE_SECONDS = 2
 Opening = Future[tuple[Login, ServerFacts]]
 
 
-class WrongRole(Unavailable):
+class _WrongRole(Unavailable):
     """A primary where a standby is wanted, or the reverse."""
 
 
@@ -111,7 +111,7 @@ class Connector:
                 try:
                     return self._open(address, write, target)
                 except Unavailable as failure:
-                    if isinstance(failure, WrongRole) and target.startswith("prefer-"):
+                    if isinstance(failure, _WrongRole) and target.startswith("prefer-"):
                         attempts.append((address, "any"))
                         continue
                     problems.append(f"Cannot {'write' if write else 'connect'} to {address}: {failure}")
@@ -131,7 +131,7 @@ class Connector:
                 raise Unavailable("it is a standby, which is read-only. DB_HOST should list the primary too.")
             role = "standby" if findings.standby else "primary"
             if target != "any" and not target.endswith(role) and not (write and target == "prefer-standby"):
-                raise WrongRole(f"it is a {role}, and DB_TARGET_SESSION_ATTRS asks for a {target}.")
+                raise _WrongRole(f"it is a {role}, and DB_TARGET_SESSION_ATTRS asks for a {target}.")
             on_failure.pop_all()
         # The host that answered is asked first from now on, so that a dead one costs its timeout once.
         self._addresses = [address, *(other for other in self._addresses if other != address)]

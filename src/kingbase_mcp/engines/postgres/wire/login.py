@@ -17,7 +17,7 @@ from pg8000.exceptions import InterfaceError
 from kingbase_mcp import NAME
 from kingbase_mcp.engines.postgres.wire.protocol import database_error
 from kingbase_mcp.engines.postgres.wire.scram import BOUND, Scram, binding_of, sm3_answer
-from kingbase_mcp.engines.postgres.wire.sockets import HandshakeFailed, dial, secure
+from kingbase_mcp.engines.postgres.wire.sockets import HandshakeFailed, open_socket, start_tls
 from kingbase_mcp.errors import DatabaseError, SettingsError, Unavailable
 from kingbase_mcp.model.result import Row
 from kingbase_mcp.settings.connection import Address, ConnectionSettings
@@ -27,7 +27,40 @@ ACCEPTED, CLEARTEXT, MD5, SM3 = 0, 3, 5, 13
 # KingbaseES numbers the steps of SCRAM a second time.
 SCRAM_OFFER, SCRAM_CHALLENGE, SCRAM_OUTCOME = (10, 15), (11, 16), (12, 17)
 TLS_ATTEMPTS = {"disable": [False], "allow": [False, True], "prefer": [True, False]}
-GARBLED = (KeyError, ValueError, struct.error)
+PARSE_ERRORS = (KeyError, ValueError, struct.error)
+
+WRONG_PASSWORD, NOT_ADMITTED, STARTING = "28P01", "28000", "57P03"
+REMEDIES = {
+    WRONG_PASSWORD: "Check DB_USER and DB_PASSWORD.",
+    NOT_ADMITTED: "Check DB_USER, and what sys_hba.conf or pg_hba.conf asks of this host: "
+    "it may need DB_SSLMODE=require or DB_SSLCERT.",
+    STARTING: "It is starting or stopping; try again shortly.",
+    "3D000": "Check DB_NAME. A new KingbaseES has test and kingbase, and PostgreSQL has postgres.",
+    "42501": "The account needs CONNECT on the database.",
+    "42704": "Check DB_OPTIONS.",
+    "53300": "Free some connections, or lower DB_POOL_SIZE.",
+}
+UNSUPPORTED_METHODS = {
+    2: "Kerberos",
+    7: "gss",
+    9: "sspi",
+    14: "kcert",
+    18: "sm4",
+    19: "MAC address check",
+    20: "kcert_scram",
+    21: "sharding md5",
+}
+
+_ENTRY = re.compile(":".join([r"((?:[^:\\]|\\.?)*)"] * 5))
+
+
+class LoginRefused(Unavailable):
+    def __init__(self, error: DatabaseError, settings: ConnectionSettings) -> None:
+        remedy = REMEDIES.get(error.sqlstate, "Check DB_USER, DB_PASSWORD and DB_NAME.")
+        if error.sqlstate == WRONG_PASSWORD and settings.db_url:
+            remedy += " In DB_URL, write a % of the password as %25."
+        super().__init__(f"it refused the login: {error.message} (SQLSTATE {error.sqlstate}). {remedy}")
+        self.sqlstate = error.sqlstate
 
 
 def log_in(settings: ConnectionSettings, address: Address, seconds: float) -> "Login":
@@ -50,15 +83,15 @@ def log_in(settings: ConnectionSettings, address: Address, seconds: float) -> "L
 def _attempt(settings: ConnectionSettings, address: Address, seconds: float, tls: bool) -> "Login":
     with ExitStack() as on_failure:
         try:
-            sock = on_failure.enter_context(dial(address, seconds))
+            sock = on_failure.enter_context(open_socket(address, seconds))
             if tls:
-                sock = on_failure.enter_context(secure(sock, address.host, settings))
+                sock = on_failure.enter_context(start_tls(sock, address.host, settings))
             login = Login(settings, address, sock)
         except DriverError as error:
             raise LoginRefused(database_error(error.args[0]), settings) from None
         except SettingsError as error:  # A file that is read only now
             raise Unavailable(str(error)) from None
-        except (InterfaceError, OSError, *GARBLED) as error:
+        except (InterfaceError, OSError, *PARSE_ERRORS) as error:
             cause = error.__cause__ or error
             if isinstance(cause, ssl.SSLError):  # In TLS 1.3 the verdict on our certificate comes this late.
                 raise HandshakeFailed(f"it ended TLS: {cause.reason}. Check DB_SSLCERT.") from None
@@ -126,17 +159,17 @@ class Login(CoreConnection):  # type: ignore[misc]
         elif code in (CLEARTEXT, MD5, SM3):
             self._require_binding()
             self.method = {CLEARTEXT: "password", MD5: "md5", SM3: "sm3"}[code]
-            self.password = find_password(self._settings, self.address).encode(errors="surrogateescape")
+            self.password = _find_password(self._settings, self.address).encode(errors="surrogateescape")
             if code == SM3:
                 self._answer(sm3_answer(self.user, self.password, body[:4]) + b"\0")
             else:
                 super().handle_AUTHENTICATION_REQUEST(data, context)
         else:
-            raise unsupported(code)
+            raise _unsupported(code)
 
     def _open_scram(self, offered: list[bytes]) -> None:
         binding = None if self._settings.db_channel_binding == "disable" else binding_of(self._usock)
-        self._scram = scram = Scram(offered, find_password(self._settings, self.address), binding)
+        self._scram = scram = Scram(offered, _find_password(self._settings, self.address), binding)
         self._require_binding()
         self.method = scram.mechanism.decode()
         self._answer(b"%b\0%b%b" % (scram.mechanism, len(scram.opening()).to_bytes(4), scram.opening()))
@@ -153,39 +186,7 @@ class Login(CoreConnection):  # type: ignore[misc]
         self._sock.flush()
 
 
-WRONG_PASSWORD, NOT_ADMITTED, STARTING = "28P01", "28000", "57P03"
-REMEDIES = {
-    WRONG_PASSWORD: "Check DB_USER and DB_PASSWORD.",
-    NOT_ADMITTED: "Check DB_USER, and what sys_hba.conf or pg_hba.conf asks of this host: "
-    "it may need DB_SSLMODE=require or DB_SSLCERT.",
-    STARTING: "It is starting or stopping; try again shortly.",
-    "3D000": "Check DB_NAME. A new KingbaseES has test and kingbase, and PostgreSQL has postgres.",
-    "42501": "The account needs CONNECT on the database.",
-    "42704": "Check DB_OPTIONS.",
-    "53300": "Free some connections, or lower DB_POOL_SIZE.",
-}
-UNSUPPORTED_METHODS = {
-    2: "Kerberos",
-    7: "gss",
-    9: "sspi",
-    14: "kcert",
-    18: "sm4",
-    19: "MAC address check",
-    20: "kcert_scram",
-    21: "sharding md5",
-}
-
-
-class LoginRefused(Unavailable):
-    def __init__(self, error: DatabaseError, settings: ConnectionSettings) -> None:
-        remedy = REMEDIES.get(error.sqlstate, "Check DB_USER, DB_PASSWORD and DB_NAME.")
-        if error.sqlstate == WRONG_PASSWORD and settings.db_url:
-            remedy += " In DB_URL, write a % of the password as %25."
-        super().__init__(f"it refused the login: {error.message} (SQLSTATE {error.sqlstate}). {remedy}")
-        self.sqlstate = error.sqlstate
-
-
-def unsupported(method: int) -> Unavailable:
+def _unsupported(method: int) -> Unavailable:
     return Unavailable(
         f"it asks for the login method {UNSUPPORTED_METHODS.get(method, method)}, which is not supported. "
         "Give the account scram-sha-256, scram-sm3 or sm3 in sys_hba.conf (or pg_hba.conf), "
@@ -202,10 +203,7 @@ def unreachable(error: BaseException, seconds: float) -> Unavailable:
     return Unavailable(f"{cause}. Check DB_HOST and DB_PORT, and that the database is running.")
 
 
-_ENTRY = re.compile(":".join([r"((?:[^:\\]|\\.?)*)"] * 5))
-
-
-def find_password(settings: ConnectionSettings, address: Address) -> str:
+def _find_password(settings: ConnectionSettings, address: Address) -> str:
     if settings.db_password_file:
         password = read_text(settings.db_password_file).rstrip("\n")
     elif settings.db_password:

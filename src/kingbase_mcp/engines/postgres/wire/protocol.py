@@ -19,6 +19,18 @@ BindValue = Param | Sequence[Param]
 TypeId = tuple[int, int]
 """A type's oid, and its modifier, such as a length."""
 
+_header = Struct("!Bi").unpack_from
+_column_facts = Struct("!IxxIxxi").unpack_from
+COMPLETE, EMPTY, COLUMNS, ERROR, NOTICE, PARAMETERS, READY, COPY_IN, COPY_OUT = b"CITENtZGH"
+LARGE_MESSAGE_BYTES = 1 << 18
+"""A message of more bytes than this is read only as far as it is wanted."""
+LONGEST_ERROR = 1 << 16
+MOST_NOTICES = 100
+
+_int32 = Struct("!i").unpack_from
+_int16 = Struct("!H").unpack_from
+DATA_ROW = ord("D")
+
 
 class Step(NamedTuple):
     """One statement of a batch."""
@@ -111,15 +123,6 @@ def _element(value: Param) -> str:
     return '"' + param_text(value).replace("\\", "\\\\").replace('"', '\\"') + '"'
 
 
-_header = Struct("!Bi").unpack_from
-_column_facts = Struct("!IxxIxxi").unpack_from
-COMPLETE, EMPTY, COLUMNS, ERROR, NOTICE, PARAMETERS, READY, COPY_IN, COPY_OUT = b"CITENtZGH"
-GIANT = 1 << 18
-"""A message of more bytes than this is read only as far as it is wanted."""
-LONGEST_ERROR = 1 << 16
-MOST_NOTICES = 100
-
-
 class BatchReply:
     def __init__(self, steps: Sequence[Step], codec: str = "utf-8") -> None:
         self.results = [Result() for _ in steps]
@@ -148,7 +151,7 @@ class BatchReply:
             kind, length = _header(data, at)
             end = at + length + 1
             if end > size:
-                if length > GIANT:
+                if length > LARGE_MESSAGE_BYTES:
                     self._large, self._unread = self._read_large(kind, length - 4, data[at + 5 :]), b""
                     return next(self._large)
                 break
@@ -185,11 +188,13 @@ class BatchReply:
             raise Refusal("COPY to or from the client is not supported.")
 
     def _take_rows(self, data: bytes, at: int) -> int:
-        starts = row_starts(data, at)
+        starts = _row_starts(data, at)
         result, budget = self.results[self._current], self.steps[self._current].budget
         if not result.more:
             # One row past the budget shows that there are more.
-            self._add(decode_rows(data, starts[: result.room(budget) + 2] if budget else starts, self._codec))
+            self._add(
+                _decode_rows(data, starts[: result.room(budget) + 2] if budget else starts, self._codec)
+            )
         return starts[-1]
 
     def _add(self, rows: list[Row]) -> None:
@@ -207,7 +212,7 @@ class BatchReply:
         text = " ".join(filter(None, [f"{fields.get('V') or fields.get('S')}:", *map(fields.get, "MDH")]))
         if len(result.notices) < MOST_NOTICES:
             result.notices += (mask_secrets(text),)
-        elif text.startswith("WARNING"):  # It matters more than the chatter before it.
+        elif text.startswith("WARNING"):  # It matters more than the notices before it.
             result.notices = (*result.notices[1:], mask_secrets(text))
 
     def _read_large(self, kind: int, length: int, data: bytes) -> Generator[None, bytes, bytes]:
@@ -230,7 +235,7 @@ class BatchReply:
             self._take(kind, (yield from read(length, length if kind == COLUMNS else LONGEST_ERROR)))
             return data[at:]
         budget = self.steps[self._current].budget
-        row = clip_row(budget.characters if budget else length)
+        row = _clip_row(budget.characters if budget else length)
         try:
             wanted = next(row)
             while True:
@@ -271,12 +276,7 @@ def database_error(fields: dict[str, str], sql: str = "") -> DatabaseError:
     return DatabaseError(message, fields.get("C", ""), detail, hint, context, sql, position)
 
 
-_int32 = Struct("!i").unpack_from
-_int16 = Struct("!H").unpack_from
-DATA_ROW = ord("D")
-
-
-def row_starts(data: bytes, at: int) -> list[int]:
+def _row_starts(data: bytes, at: int) -> list[int]:
     """Where each whole row in a run of them starts, and then where the last one ends."""
     starts = [at]
     size = len(data)
@@ -288,7 +288,7 @@ def row_starts(data: bytes, at: int) -> list[int]:
     return starts
 
 
-def decode_rows(data: bytes, starts: list[int], codec: str) -> list[Row]:
+def _decode_rows(data: bytes, starts: list[int], codec: str) -> list[Row]:
     cells = []
     for at, end in pairwise(starts):
         at += 7
@@ -300,7 +300,7 @@ def decode_rows(data: bytes, starts: list[int], codec: str) -> list[Row]:
     return list(zip(*[iter(cells)] * (len(cells) // count), strict=True)) or [()] * count
 
 
-def clip_row(characters: int) -> Generator[tuple[int, int], bytes, Row]:
+def _clip_row(characters: int) -> Generator[tuple[int, int], bytes, Row]:
     """Reads a row too large to hold. It yields (bytes to read, how many of them to send back)."""
     cells: list[str | None] = []
     clipped = 0

@@ -18,6 +18,9 @@ from scramp.utils import saslprep
 
 from kingbase_mcp.errors import Unavailable
 
+BOUND = b"SCRAM-SHA-256-PLUS"
+MOST_ROUNDS = 10_000_000
+
 
 class Hash(Protocol):
     def digest(self, message: bytes) -> bytes: ...
@@ -25,7 +28,7 @@ class Hash(Protocol):
     def pbkdf2(self, password: bytes, salt: bytes, rounds: int) -> bytes: ...
 
 
-class Sha256:
+class _Sha256:
     def digest(self, message: bytes) -> bytes:
         return hashlib.sha256(message).digest()
 
@@ -70,9 +73,7 @@ def sm3_answer(user: bytes, password: bytes, salt: bytes) -> bytes:
     return b"sm3" + Sm3().hmac(salt, stored).hex().encode()
 
 
-BOUND = b"SCRAM-SHA-256-PLUS"
-HASHES: dict[bytes, Hash] = {BOUND: Sha256(), b"SCRAM-SHA-256": Sha256(), b"SCRAM-SM3": Sm3()}
-MOST_ROUNDS = 10_000_000
+HASHES: dict[bytes, Hash] = {BOUND: _Sha256(), b"SCRAM-SHA-256": _Sha256(), b"SCRAM-SM3": Sm3()}
 
 
 class Scram:

@@ -22,9 +22,9 @@ class HandshakeFailed(Unavailable):
     """The server agreed to TLS, and it did not come about."""
 
 
-def dial(address: Address, seconds: float) -> socket.socket:
+def open_socket(address: Address, seconds: float) -> socket.socket:
     if address.is_socket and sys.platform != "win32":
-        return _dial_socket_file(address, seconds)
+        return _open_socket_file(address, seconds)
     sock = socket.create_connection(address, seconds)
     sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     sock.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
@@ -34,7 +34,7 @@ def dial(address: Address, seconds: float) -> socket.socket:
     return sock
 
 
-def _dial_socket_file(address: Address, seconds: float) -> socket.socket:
+def _open_socket_file(address: Address, seconds: float) -> socket.socket:
     given = Path(address.host)
     files = [given / f".s.{product}.{address.port}" for product in ("KINGBASE", "PGSQL")]
     sock = socket.socket(socket.AF_UNIX)
@@ -47,7 +47,7 @@ def _dial_socket_file(address: Address, seconds: float) -> socket.socket:
     return sock
 
 
-def secure(sock: socket.socket, host: str, settings: ConnectionSettings) -> socket.socket:
+def start_tls(sock: socket.socket, host: str, settings: ConnectionSettings) -> socket.socket:
     """`sock` itself if the server has no TLS and the mode does not insist."""
     sock.sendall(TLS_REQUEST)
     # One byte only: anything after it would be unencrypted, and from anybody.
