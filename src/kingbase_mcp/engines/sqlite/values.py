@@ -1,7 +1,10 @@
 """SQLite's values as text."""
 
+import operator
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from types import NoneType
 from typing import Any
 
 from kingbase_mcp.model.result import (
@@ -16,6 +19,7 @@ from kingbase_mcp.model.result import (
 )
 
 StoredValue = str | int | float | bytes | None
+_ToText = Callable[[Any], str | None]
 
 # SQLite's values have types and its columns do not, so a column is typed by what it is seen to hold.
 _TYPE_OF_VALUES = {
@@ -42,12 +46,12 @@ def _blob(value: bytes) -> str:
     return f"X'{value.hex().upper()}'"
 
 
-_TEXT: dict[type, Callable[[Any], str | None]] = {
+_TEXT: dict[type, _ToText] = {
     str: str,
     int: str,
     float: _real,
     bytes: _blob,
-    type(None): lambda _: None,
+    NoneType: lambda _: None,
 }
 
 
@@ -65,50 +69,56 @@ def column_names(cursor: sqlite3.Cursor) -> list[str]:
 def collect(cursor: sqlite3.Cursor, budget: Budget) -> Result:
     """Reads row by row, since any one of them may be huge."""
     result = Result()
-    seen = set()
     longest = budget.cell or budget.characters
+    rows = _RowConverter(_TEXT | {bytes: partial(as_text, longest=longest)})
     for values in cursor:
         if len(result.rows) == budget.rows or result.characters > budget.characters:
             result.more = True
             break
-        row = tuple(
-            [
-                _TEXT[type(value)](value) if type(value) is not bytes else as_text(value, longest)
-                for value in values
-            ]
-        )
-        seen.add(tuple(map(type, values)))
+        row = rows.as_text(values)
         size = _size(row)
         if size > longest:
             row = tuple([cell and clip(cell, longest) for cell in row])
             size = _size(row)
         result.rows.append(row)
         result.characters += size
-    result.columns = _typed_columns(cursor, seen)
+    result.columns = rows.typed_columns(cursor)
     return result
 
 
 def batches(cursor: sqlite3.Cursor, characters: int = 100_000) -> Iterator[tuple[TypedColumns, list[Row]]]:
-    """All the rows, whole, with the types of the values so far. The last batch may be empty."""
-    seen = set()
+    """All the rows, whole, each batch with the types of its own values. The last batch may be empty."""
+    rows = _RowConverter(_TEXT)
     batch: list[Row] = []
     size = 0
     for values in cursor:
-        row = tuple([_TEXT[type(value)](value) for value in values])
-        seen.add(tuple(map(type, values)))
+        row = rows.as_text(values)
         batch.append(row)
         size += _size(row) + len(row)
         if size >= characters:
-            yield _typed_columns(cursor, seen), batch
-            batch, size = [], 0
-    yield _typed_columns(cursor, seen), batch
+            yield rows.typed_columns(cursor), batch
+            batch, size, rows = [], 0, _RowConverter(_TEXT)
+    yield rows.typed_columns(cursor), batch
 
 
-def _typed_columns(cursor: sqlite3.Cursor, seen: set[tuple[type, ...]]) -> TypedColumns:
-    """`seen` has the Python types of each row's values."""
-    names = column_names(cursor)
-    held = (frozenset(row[at] for row in seen) - {type(None)} for at in range(len(names)))
-    return TypedColumns(names, [_TYPE_OF_VALUES.get(types, UNKNOWN_TYPE) for types in held])
+class _RowConverter:
+    """Turns rows into text, and remembers which types of values it has met in each column."""
+
+    def __init__(self, by_type: dict[type, _ToText]) -> None:
+        self._by_type = by_type
+        self._by_row_types: dict[tuple[type, ...], list[_ToText]] = {}
+
+    def as_text(self, values: Sequence[StoredValue]) -> Row:
+        types = tuple(map(type, values))
+        if not (converters := self._by_row_types.get(types)):
+            converters = self._by_row_types[types] = [self._by_type[each] for each in types]
+        return tuple(map(operator.call, converters, values))
+
+    def typed_columns(self, cursor: sqlite3.Cursor) -> TypedColumns:
+        names = column_names(cursor)
+        held = [frozenset(types) - {NoneType} for types in zip(*self._by_row_types, strict=True)]
+        types = [_TYPE_OF_VALUES.get(each, UNKNOWN_TYPE) for each in held]
+        return TypedColumns(names, types or [UNKNOWN_TYPE] * len(names))
 
 
 def _size(row: Row) -> int:
