@@ -10,7 +10,7 @@ from kingbase_mcp.errors import ModeNeeded, NotARead, Refusal
 from kingbase_mcp.model.changes import Effects
 from kingbase_mcp.model.params import Param
 from kingbase_mcp.model.report import Report
-from kingbase_mcp.model.result import UNKNOWN_TYPE, Budget, Result, Sink, TypedColumns
+from kingbase_mcp.model.result import Budget, Result, Sink, TypedColumns
 from kingbase_mcp.model.schema import CatalogStamp, Inventory, Name, Routine, Statistics, Table
 from kingbase_mcp.settings.database import DatabaseSettings
 from kingbase_mcp.sql.statements import Statement
@@ -181,11 +181,9 @@ class Engine(ABC):
         """Like `query`, where rows that no ORDER BY covers must come in the same order every time."""
         return await self.query(checked, budget)
 
+    @abstractmethod
     async def typed_columns(self, result: Result) -> TypedColumns:
         """Apart from `query`, since it may take a round trip that most reads have no use for."""
-        if isinstance(result.columns, TypedColumns):
-            return result.columns
-        return TypedColumns(result.columns, [UNKNOWN_TYPE] * len(result.columns))
 
     @abstractmethod
     async def stream(self, checked: Checked, sink: Sink) -> None:

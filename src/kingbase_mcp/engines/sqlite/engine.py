@@ -14,10 +14,10 @@ from kingbase_mcp.engines.sqlite import guard
 from kingbase_mcp.engines.sqlite.catalog import SqliteCatalog
 from kingbase_mcp.engines.sqlite.params import typed_params
 from kingbase_mcp.engines.sqlite.pool import ReaderPool
-from kingbase_mcp.engines.sqlite.values import batches, collect
+from kingbase_mcp.engines.sqlite.values import batches, collect, with_types
 from kingbase_mcp.errors import Refusal
 from kingbase_mcp.model.params import Param
-from kingbase_mcp.model.result import Budget, Result, Sink
+from kingbase_mcp.model.result import Budget, Result, Sink, TypedColumns
 from kingbase_mcp.settings.database import DatabaseSettings
 from kingbase_mcp.sql.statements import parse
 from kingbase_mcp.sql.syntax import SQLITE, Syntax
@@ -67,6 +67,9 @@ class SqliteEngine(Engine):
 
     async def query(self, checked: Checked, budget: Budget) -> Result:
         return await self._read(checked, lambda cursor: collect(cursor, budget))
+
+    async def typed_columns(self, result: Result) -> TypedColumns:
+        return with_types(result.columns)
 
     async def stream(self, checked: Checked, sink: Sink) -> None:
         """`sink` is called on the connection's thread."""

@@ -1,6 +1,5 @@
 """SQLite's values as text."""
 
-import operator
 import sqlite3
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
@@ -55,6 +54,14 @@ _TEXT: dict[type, _ToText] = {
 }
 
 
+class _Columns(list[str]):
+    """A result's column names, with the rows as they are stored, from which types are told on request."""
+
+    def __init__(self, names: Sequence[str]) -> None:
+        super().__init__(names)
+        self.values: list[Sequence[StoredValue]] = []
+
+
 def as_text(value: StoredValue, longest: int) -> str | None:
     if isinstance(value, bytes) and 2 * len(value) + 3 > longest:
         return Clipped(_blob(value[:longest])[:longest], len(value))
@@ -68,57 +75,50 @@ def column_names(cursor: sqlite3.Cursor) -> list[str]:
 
 def collect(cursor: sqlite3.Cursor, budget: Budget) -> Result:
     """Reads row by row, since any one of them may be huge."""
-    result = Result()
+    result = Result(columns := _Columns(column_names(cursor)))
     longest = budget.cell or budget.characters
-    rows = _RowConverter(_TEXT | {bytes: partial(as_text, longest=longest)})
+    to_text = _TEXT | {bytes: partial(as_text, longest=longest)}
     for values in cursor:
         if len(result.rows) == budget.rows or result.characters > budget.characters:
             result.more = True
             break
-        row = rows.as_text(values)
+        row = _row(values, to_text)
         size = _size(row)
-        if size > longest:
+        if size >= longest:
             row = tuple([cell and clip(cell, longest) for cell in row])
             size = _size(row)
+            values = [type(value)() for value in values]  # Only their types are worth keeping.
+        columns.values.append(values)
         result.rows.append(row)
         result.characters += size
-    result.columns = rows.typed_columns(cursor)
     return result
 
 
 def batches(cursor: sqlite3.Cursor, characters: int = 100_000) -> Iterator[tuple[TypedColumns, list[Row]]]:
     """All the rows, whole, each batch with the types of its own values. The last batch may be empty."""
-    rows = _RowConverter(_TEXT)
-    batch: list[Row] = []
-    size = 0
+    batch, stored, size = [], [], 0
     for values in cursor:
-        row = rows.as_text(values)
-        batch.append(row)
+        stored.append(values)
+        batch.append(row := _row(values, _TEXT))
         size += _size(row) + len(row)
         if size >= characters:
-            yield rows.typed_columns(cursor), batch
-            batch, size, rows = [], 0, _RowConverter(_TEXT)
-    yield rows.typed_columns(cursor), batch
+            yield _typed(column_names(cursor), stored), batch
+            batch, stored, size = [], [], 0
+    yield _typed(column_names(cursor), stored), batch
 
 
-class _RowConverter:
-    """Turns rows into text, and remembers which types of values it has met in each column."""
+def with_types(columns: Sequence[str]) -> TypedColumns:
+    return _typed(columns, columns.values if isinstance(columns, _Columns) else [])
 
-    def __init__(self, by_type: dict[type, _ToText]) -> None:
-        self._by_type = by_type
-        self._by_row_types: dict[tuple[type, ...], list[_ToText]] = {}
 
-    def as_text(self, values: Sequence[StoredValue]) -> Row:
-        types = tuple(map(type, values))
-        if not (converters := self._by_row_types.get(types)):
-            converters = self._by_row_types[types] = [self._by_type[each] for each in types]
-        return tuple(map(operator.call, converters, values))
+def _row(values: Sequence[StoredValue], to_text: dict[type, _ToText]) -> Row:
+    return tuple([v if v is None or type(v) is str else to_text[type(v)](v) for v in values])
 
-    def typed_columns(self, cursor: sqlite3.Cursor) -> TypedColumns:
-        names = column_names(cursor)
-        held = [frozenset(types) - {NoneType} for types in zip(*self._by_row_types, strict=True)]
-        types = [_TYPE_OF_VALUES.get(each, UNKNOWN_TYPE) for each in held]
-        return TypedColumns(names, types or [UNKNOWN_TYPE] * len(names))
+
+def _typed(names: Sequence[str], rows: Sequence[Sequence[StoredValue]]) -> TypedColumns:
+    held = (frozenset(map(type, column)) - {NoneType} for column in zip(*rows, strict=True))
+    types = [_TYPE_OF_VALUES.get(each, UNKNOWN_TYPE) for each in held]
+    return TypedColumns(names, types or [UNKNOWN_TYPE] * len(names))
 
 
 def _size(row: Row) -> int:
