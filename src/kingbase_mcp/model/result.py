@@ -69,6 +69,8 @@ class Result:
     characters: int = 0
     notices: tuple[str, ...] = ()
     """The database's notices and warnings."""
+    error: Exception | None = None
+    """Why the statement failed, in a batch that goes on after a failure."""
 
     def room(self, budget: Budget) -> int:
         """How many more rows may be kept."""

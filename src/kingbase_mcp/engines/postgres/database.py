@@ -94,6 +94,10 @@ class Postgres:
         urgent._may_use_spare = True
         return urgent
 
+    def free_pool(self) -> ConnectionPool:
+        """For work that must not queue for a connection."""
+        return self._spare if self.pool.is_full else self.pool
+
     async def dialect(self) -> Dialect:
         if self.connector.dialect:
             return self.connector.dialect
@@ -189,7 +193,7 @@ class Postgres:
         return connection
 
     async def _run(self, steps: Sequence[Step], cleanup: Cleanup, limits: Limits, codec: str) -> list[Result]:
-        pool = self._spare if self._may_use_spare and self.pool.is_full else self.pool
+        pool = self.free_pool() if self._may_use_spare else self.pool
         connection = await pool.take()
         try:
             opening = self.begin(connection, BEGIN_READ, limits)

@@ -12,7 +12,7 @@ from time import monotonic
 from kingbase_mcp.engines.postgres.dialect import advise
 from kingbase_mcp.engines.postgres.wire.probe import ServerFacts
 from kingbase_mcp.engines.postgres.wire.protocol import DISCARD_ALL, SYNC, TERMINATE, BatchReply, Step, encode
-from kingbase_mcp.errors import ConnectionLost, Overloaded, Unavailable
+from kingbase_mcp.errors import ConnectionLost, DatabaseError, Overloaded, Unavailable
 from kingbase_mcp.model.result import Result
 
 ROLLBACK = Step("ROLLBACK TRANSACTION", own=True)
@@ -77,9 +77,17 @@ class Connection:
         return [DISCARD_ALL if self.direct else BEGIN, SYNC]
 
     async def run(
-        self, steps: Sequence[Step], seconds: float, stop_at_budget: bool = False, codec: str = "utf-8"
+        self,
+        steps: Sequence[Step],
+        seconds: float,
+        stop_at_budget: bool = False,
+        codec: str = "utf-8",
+        raises: bool = True,
     ) -> list[Result]:
-        """A result for each step, or the first error. `stop_at_budget` returns once a budget is full."""
+        """A result for each step. `stop_at_budget` returns once a budget is full.
+
+        The first error is raised. Without `raises`, each is left on the result of its step.
+        """
         if self.closed:
             raise ConnectionLost("The connection to the database broke.")
         setup = () if self._is_set_up else self.setup
@@ -99,8 +107,11 @@ class Connection:
         finally:
             deadline.cancel()
         if reply.error and not (stop_at_budget and reply.satisfied):
-            reply.error.advice = advise(self.dialect, reply.error)
-            raise reply.error
+            for result in reply.results:
+                if isinstance(result.error, DatabaseError):
+                    result.error.advice = advise(self.dialect, result.error)
+            if raises or any(result.error for result in reply.results[: len(setup)]):
+                raise reply.error
         return reply.results[len(setup) :]
 
     async def settle(self) -> None:

@@ -20,7 +20,8 @@ WHERE lower(name) IN ('server_version_num', 'standard_conforming_strings', 'jit'
   'ora_input_emptystr_isnull', 'enable_unpaired_comment', 'enable_ci', 'case_sensitive', 'datestyle',
   'extra_float_digits', 'statement_timeout', 'lock_timeout', 'idle_in_transaction_session_timeout',
   'temp_file_limit', 'client_connection_check_interval', 'tcp_user_timeout', 'tcp_keepalives_idle',
-  'tcp_keepalives_interval', 'tcp_keepalives_count', 'server_encoding')
+  'tcp_keepalives_interval', 'tcp_keepalives_count', 'server_encoding', 'timezone', 'intervalstyle',
+  'bytea_output', 'lc_monetary')
 """
 
 MAY_LIMIT_FILES = """

@@ -176,10 +176,11 @@ class BatchReply:
             self.results[self._current].columns = _columns(body)
             self._add([])
         elif kind == ERROR:
+            step, result = self.steps[self._current], self.results[self._current]
             # A reset that fails costs the connection, and says nothing of what came before it.
-            if not self.error and self.steps[self._current] is not DISCARD_ALL:
-                self.error = database_error(_fields(body), self.steps[self._current].sql)
-                self.error.notices = self.results[self._current].notices
+            if step is not DISCARD_ALL:
+                result.error = error = database_error(_fields(body), step.sql)
+                error.notices, self.error = result.notices, self.error or error
         elif kind == NOTICE:
             self._add_notice(_fields(body))
         elif kind == PARAMETERS:
