@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 
 from kingbase_mcp.engines.postgres.diagnosis import activity
-from kingbase_mcp.engines.postgres.diagnosis.sql_text import shown
+from kingbase_mcp.engines.postgres.diagnosis.planner import shown
 from kingbase_mcp.sql.syntax import POSTGRES
 from tests.support.client import eventually, serve
 

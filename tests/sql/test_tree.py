@@ -29,7 +29,6 @@ def test_only_the_top_level_is_split():
     assert texts(span("a, f(b, c), ARRAY[1, 2], ','").split(",")) == ["a", "f(b, c)", "ARRAY[1, 2]", "','"]
     assert span("").split(",") == []
     query = span("SELECT (SELECT 1 FROM a) FROM b WHERE c")
-    assert texts(query.clauses("FROM", "WHERE")) == ["FROM b", "WHERE c"]
     assert texts([query.find("LIMIT"), query.after("LIMIT"), query.before("LIMIT")]) == ["", "", query.text]
 
 

@@ -11,8 +11,7 @@ from typing import NamedTuple, Self, TypeAlias
 from kingbase_mcp.engines.pacing import paced
 from kingbase_mcp.model.schema import Item
 from kingbase_mcp.search.joins import Joins
-from kingbase_mcp.search.vocabulary import Spellings, Vocabulary
-from kingbase_mcp.search.words import terms, terms_and_characters
+from kingbase_mcp.search.words import Spellings, Vocabulary, terms, terms_and_characters
 
 # What a term is worth, by where it stands. A column that refers to `customer` is not about customers.
 NAME, COMMENT, COLUMN, REMARK, REFERENCE, SCHEMA, BODY = 1.0, 0.85, 0.6, 0.45, 0.4, 0.3, 0.25

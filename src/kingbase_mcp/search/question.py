@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import NamedTuple
 
-from kingbase_mcp.search.vocabulary import Spellings, Vocabulary
-from kingbase_mcp.search.words import HAN_RUN, glossary, initials, stem, words
+from kingbase_mcp.search.words import HAN_RUN, Spellings, Vocabulary, glossary, initials, stem, words
 
 MOST_CONCEPTS, MOST_WORDS, MOST_HAN_CHARACTERS = 100, 200, 400
 LONGEST_WORD = 40

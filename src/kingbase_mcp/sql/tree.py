@@ -182,10 +182,6 @@ class Span:
         cuts = [self.start - 1, *self._places(keys), self.stop]
         return [Span(self.tree, left + 1, right) for left, right in pairwise(cuts)] if self else []
 
-    def clauses(self, *keys: str) -> list["Span"]:
-        """Each of these keys at its top level, with what follows it up to the next."""
-        return [Span(self.tree, start, stop) for start, stop in pairwise([*self._places(keys), self.stop])]
-
     def take(self, *phrases: str) -> str:
         """Moves past the first of these phrases that comes next, and returns it; "" if none does."""
         for phrase in phrases:

@@ -14,10 +14,9 @@ from typing import NamedTuple
 
 from kingbase_mcp.engines.sqlite.comparisons import Operand, ValueType, placeholder_uses, typed_aliases
 from kingbase_mcp.engines.sqlite.connection import PROBE_COLLATION
-from kingbase_mcp.engines.sqlite.declared_text import DeclaredText
 from kingbase_mcp.engines.sqlite.errors import primary_code
 from kingbase_mcp.errors import Refusal
-from kingbase_mcp.model.params import Param
+from kingbase_mcp.model.params import DeclaredText, Param
 from kingbase_mcp.sql.statements import Statement
 
 _MOST_SEARCHED = 64

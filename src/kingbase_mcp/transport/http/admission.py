@@ -16,7 +16,7 @@ from kingbase_mcp.server.app import MAX_MESSAGE_BYTES
 from kingbase_mcp.server.context import Context
 from kingbase_mcp.transport.http.authentication import SHARED_NAMES
 from kingbase_mcp.transport.http.fairness import current_party
-from kingbase_mcp.transport.http.rejection import RETRY_SOON, Rejection
+from kingbase_mcp.transport.http.network import RETRY_SOON, Rejection
 from kingbase_mcp.transport.sdk_adapter import TOO_LONG, CallNext, check_size
 
 MOST_BODY_BYTES = 4 * MAX_MESSAGE_BYTES

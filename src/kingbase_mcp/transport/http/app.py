@@ -17,8 +17,7 @@ from kingbase_mcp.transport.http.authentication import METADATA_PATH, Authentica
 from kingbase_mcp.transport.http.console import Console
 from kingbase_mcp.transport.http.endpoints import SESSION_HEADER, Endpoints
 from kingbase_mcp.transport.http.fairness import share_pools
-from kingbase_mcp.transport.http.network import NetworkChecks
-from kingbase_mcp.transport.http.rejection import Rejection
+from kingbase_mcp.transport.http.network import NetworkChecks, Rejection
 from kingbase_mcp.transport.http.status import Metrics, StatusPages
 from kingbase_mcp.transport.sdk_adapter import Malformed, encode, set_middleware
 

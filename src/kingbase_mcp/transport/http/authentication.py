@@ -19,8 +19,8 @@ from kingbase_mcp.settings.server import Settings
 from kingbase_mcp.settings.sources import first_problem, read_text
 from kingbase_mcp.settings.token import new_token, read_or_create_token
 from kingbase_mcp.settings.toml import read_toml
+from kingbase_mcp.transport.http.network import Rejection
 from kingbase_mcp.transport.http.provider import SCOPES, IdentityProvider
-from kingbase_mcp.transport.http.rejection import Rejection
 
 logger = logging.getLogger(__name__)
 

@@ -15,7 +15,7 @@ from starlette.types import Send
 from kingbase_mcp.server.app import MAX_MESSAGE_BYTES
 from kingbase_mcp.settings.http import HttpSettings
 from kingbase_mcp.transport.http.admission import Admission
-from kingbase_mcp.transport.http.rejection import Rejection
+from kingbase_mcp.transport.http.network import Rejection
 from kingbase_mcp.transport.http.sessions import Session, Sessions
 from kingbase_mcp.transport.sdk_adapter import (
     REQUEST_CANCELLED,

@@ -1,14 +1,34 @@
-"""Where a request may come from: its network, the name that it used, and the page that sent it."""
+"""Turns a request away for where it comes from: its network, the name that it used, or its page."""
 
 import re
 from collections.abc import Sequence
 from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
+import mcp_types as types
 from starlette.requests import Request
+from starlette.responses import Response
 
 from kingbase_mcp.settings.http import HOST, HttpSettings
-from kingbase_mcp.transport.http.rejection import Rejection
+from kingbase_mcp.transport.sdk_adapter import encode, error_reply
+
+RETRY_SOON = {"Retry-After": "1"}
+
+
+class Rejection(Exception):
+    """Its body is a JSON-RPC error, which MCP clients show and people can read."""
+
+    def __init__(self, status: int, problem: str, headers: dict[str, str] | None = None) -> None:
+        super().__init__(problem)
+        self.status = status
+        self.headers = headers or {}
+        self.request_id: types.RequestId | None = None
+
+    def response(self) -> Response:
+        code = types.INTERNAL_ERROR if self.status >= 500 else types.INVALID_REQUEST
+        body = encode(error_reply(self.request_id, code, str(self)))
+        return Response(body, self.status, self.headers, "application/json")
+
 
 _is_host = re.compile(HOST, re.ASCII).fullmatch
 

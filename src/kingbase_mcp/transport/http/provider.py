@@ -13,7 +13,7 @@ from kingbase_mcp.access import Caller, Mode
 from kingbase_mcp.errors import SettingsError
 from kingbase_mcp.settings.http import HttpSettings
 from kingbase_mcp.settings.sources import read_text
-from kingbase_mcp.transport.http.rejection import Rejection
+from kingbase_mcp.transport.http.network import Rejection
 
 logger = logging.getLogger(__name__)
 

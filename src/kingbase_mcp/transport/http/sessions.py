@@ -18,7 +18,7 @@ from starlette.types import Receive, Send
 
 from kingbase_mcp.settings.http import HttpSettings
 from kingbase_mcp.transport.http.authentication import SHARED_NAMES
-from kingbase_mcp.transport.http.rejection import RETRY_SOON, Rejection
+from kingbase_mcp.transport.http.network import RETRY_SOON, Rejection
 from kingbase_mcp.transport.sdk_adapter import (
     REQUEST_CANCELLED,
     Channel,

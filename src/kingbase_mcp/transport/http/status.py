@@ -17,7 +17,7 @@ from kingbase_mcp.errors import Failure
 from kingbase_mcp.server.dispatch import Dispatcher
 from kingbase_mcp.tools.base import Call
 from kingbase_mcp.transport.http.admission import Admission
-from kingbase_mcp.transport.http.rejection import Rejection
+from kingbase_mcp.transport.http.network import Rejection
 from kingbase_mcp.transport.http.sessions import Sessions
 
 logger = logging.getLogger(__name__)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from kingbase_mcp.engines.postgres.database import Query
 from kingbase_mcp.engines.postgres.diagnosis.context import DiagnosticContext
-from kingbase_mcp.engines.postgres.diagnosis.sql_text import shown
+from kingbase_mcp.engines.postgres.diagnosis.planner import shown
 from kingbase_mcp.model.report import CRITICAL, NOTICE, WARNING, duration
 
 LONG_SECONDS = 60

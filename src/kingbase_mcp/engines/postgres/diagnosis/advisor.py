@@ -6,10 +6,15 @@ from typing import NamedTuple, Self
 
 from kingbase_mcp.engines.index_rules import SMALL_TABLE_ROWS
 from kingbase_mcp.engines.postgres.database import Query
-from kingbase_mcp.engines.postgres.diagnosis.candidates import TRIGRAMS, Candidate, candidates
+from kingbase_mcp.engines.postgres.diagnosis.candidates import (
+    TRIGRAMS,
+    Candidate,
+    Scan,
+    candidates,
+    read_scans,
+)
 from kingbase_mcp.engines.postgres.diagnosis.context import DiagnosticContext
 from kingbase_mcp.engines.postgres.diagnosis.planner import Planner
-from kingbase_mcp.engines.postgres.diagnosis.scans import Scan, read_scans
 from kingbase_mcp.engines.postgres.plan_tree import PlanNode
 from kingbase_mcp.engines.postgres.wire.protocol import Step
 from kingbase_mcp.errors import DatabaseError

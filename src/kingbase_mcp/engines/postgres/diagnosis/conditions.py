@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
-from kingbase_mcp.engines.postgres.diagnosis.sql_text import joined
+from kingbase_mcp.engines.postgres.diagnosis.planner import joined
 from kingbase_mcp.engines.postgres.diagnosis.tables import UNKNOWN_DISTINCT, ColumnStatistics, TableStatistics
 from kingbase_mcp.sql.lexer import NUMBER, OPERATOR, STRING, Token, name_of, tokenize
 from kingbase_mcp.sql.quoting import show_name

@@ -16,8 +16,7 @@ from kingbase_mcp.engines.postgres.diagnosis import (
 )
 from kingbase_mcp.engines.postgres.diagnosis.advisor import Advisor, Suggestion
 from kingbase_mcp.engines.postgres.diagnosis.context import DiagnosticContext
-from kingbase_mcp.engines.postgres.diagnosis.planner import UNTYPED, Planner
-from kingbase_mcp.engines.postgres.diagnosis.sql_text import shown
+from kingbase_mcp.engines.postgres.diagnosis.planner import UNTYPED, Planner, shown
 from kingbase_mcp.errors import DatabaseError, Refusal
 from kingbase_mcp.model.report import WARNING, Report
 

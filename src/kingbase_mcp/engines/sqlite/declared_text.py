@@ -1,3 +1,0 @@
-from kingbase_mcp.model.params import DeclaredText
-
-__all__ = ["DeclaredText"]
