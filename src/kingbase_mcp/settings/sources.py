@@ -1,6 +1,8 @@
 """Gathers settings: a flag beats the environment, which beats an env file."""
 
 import io
+import re
+import unicodedata
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, get_args
@@ -76,15 +78,29 @@ def read_env_file(path: Path) -> dict[str, str]:
 
     values = {}
     for key, value, original, error in parse_stream(io.StringIO(read_text(path))):
+        blank = original.string[: -len(original.string.lstrip())]
+        line = original.line + blank.count("\n")
         if error or (key and value is None) or "\0" in original.string:
-            blank = original.string[: -len(original.string.lstrip())]
-            line = original.line + blank.count("\n")
             raise SettingsError(f"{path}, line {line}: write NAME=value in UTF-8, and close any quotes")
         if key and value is not None:
-            if value.startswith(("“", "‘")) and key.lower() in Settings.model_fields:
-                raise SettingsError(f"{path}: {key} is in curly quotes; use straight ones")
+            if problem := _misreading(key, value, original.string):
+                raise SettingsError(f"{path}, line {line}: {problem}")
             values[key.lower()] = value
     return values
+
+
+def _misreading(key: str, value: str, written: str) -> str | None:
+    """How a line that parses would still not give a setting what it seems to. Other programs' lines pass."""
+    name = re.sub(r"^\$env:|\W", "", unicodedata.normalize("NFKC", key).lower())
+    if name not in Settings.model_fields:
+        return None
+    if name != key.lower():
+        return f"write {name.upper()}=value, with the name in plain ASCII and nothing before it"
+    if value.startswith(("“", "‘")):
+        return f"{key} is in curly quotes; use straight ones"
+    if re.search(r"\\[abfnrtv]", written) and re.search("[\a-\r]", value):
+        return f"{key} has a backslash in double quotes, which makes a control character; use single quotes"
+    return None
 
 
 def _given(source: Mapping[str, str | None]) -> dict[str, str]:
