@@ -147,6 +147,20 @@ def test_a_tokens_file_that_names_nobody_is_pointed_out(tmp_path, caplog):
     assert "names nobody" in caplog.text
 
 
+def test_a_tokens_file_that_could_not_be_read_for_a_moment_is_read_again(sqlite, people, monkeypatch, caplog):
+    def fail(*_, **__):
+        raise OSError(24, "Too many open files")
+
+    with listening(sqlite, MCP_TOKENS_FILE=people) as web:
+        ann = web.bearing("token-of-ann")
+        people.write_text(people.read_text() + "\n")
+        with monkeypatch.context() as patch:
+            patch.setattr(type(people), "read_text", fail)
+            assert [ann.get("/tools").status for _ in range(2)] == [401, 401]
+        assert ann.get("/tools").status == 200
+    assert caplog.text.count("Too many open files") == 1
+
+
 def test_a_token_that_is_also_the_shared_one_keeps_its_ceiling(sqlite, people):
     with listening(sqlite, MCP_TOKENS_FILE=people, MCP_AUTH_TOKEN="token-of-cai", ACCESS_MODE="full") as web:
         names = "ann", "cai"

@@ -66,6 +66,7 @@ BAD = {
     "symmetric": signed(SYMMETRIC, "HS256", "oct"),
     "another algorithm": signed(SYMMETRIC, "HS256", "rsa"),
     "no JWT": "a.b.c",
+    "deeply nested": jwt.utils.base64url_encode(b"[" * 20_000).decode() + ".e30.e30",
 }
 
 
@@ -120,6 +121,37 @@ def test_keys_at_a_url_are_followed_through_an_outage_and_a_rotation(sqlite, tmp
                 assert (new.get("/tools").status, old.get("/tools").status) == (200, 401)
         finally:
             host.shutdown()
+
+
+@pytest.fixture
+def following(sqlite, tmp_path, monkeypatch):
+    """A server that reads its file of keys again whenever it wants to, and that file."""
+    monkeypatch.setattr(provider, "RETRY_SECONDS", 0)
+    file = publish(tmp_path / "keys", "ec")
+    with listening(sqlite | PROVIDER, MCP_JWKS=file) as web:
+        assert web.bearing(signed()).get("/tools").status == 200
+        yield web, file
+
+
+@pytest.mark.parametrize("left", [(), ("oct",)])
+def test_the_last_key_can_be_withdrawn_but_a_broken_reply_withdraws_none(following, monkeypatch, left):
+    web, file = following
+    monkeypatch.setattr(provider, "KEEP_KEYS_SECONDS", 0)
+    for broken in "<html>", '{"error": "busy"}':
+        file.write_text(broken)
+        assert web.bearing(signed()).get("/tools").status == 200
+    publish(file, *left)
+    assert web.bearing(signed()).get("/tools").status == 503
+
+
+@pytest.mark.parametrize("kid", ["ec", None])
+def test_a_new_key_is_followed_even_with_no_new_id(following, kid):
+    web, file = following
+    key = ECAlgorithm.to_jwk(STRANGER.public_key(), as_dict=True)
+    file.write_text(json.dumps({"keys": [key | {"kid": "ec"}]}))
+    with web.bearing(signed(STRANGER, kid=kid)).client("handshake") as client:
+        assert client.rows("SELECT 1") == [["1"]]
+    assert web.bearing(signed(kid=kid)).get("/tools").status == 401
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """The state folder, and the token that is kept in it."""
 
 import json
+import os
 import re
 import subprocess
 import sys
@@ -77,6 +78,16 @@ def test_a_token_that_cannot_be_kept_lasts_one_run(sqlite, tmp_path, capsys, cap
         token = re.search(r"Bearer (\S+)", capsys.readouterr().err)[1]
         assert [each.get("/tools").status for each in (web, web.bearing(token))] == [401, 200]
     assert "this run only" in caplog.text
+
+
+@pytest.mark.skipif(sys.platform == "win32" or os.geteuid() != 0, reason="gives a file to another account")
+def test_a_token_that_another_account_left_in_the_folder_opens_nothing(sqlite, tmp_path, caplog):
+    tmp_path.chmod(0o777)
+    (tmp_path / "token").write_text("planted\n")
+    os.chown(tmp_path / "token", 12345, -1)
+    with listening(sqlite | UNSET, STATE_DIR=tmp_path) as web:
+        assert web.bearing("planted").get("/tools").status == 401
+    assert "another account" in caplog.text
 
 
 def test_the_demo_needs_no_token_unless_a_real_database_comes_with_it(sqlite, tmp_path):

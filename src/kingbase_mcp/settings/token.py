@@ -31,6 +31,9 @@ def read_or_create_token(settings: StateSettings) -> str:
     path = settings.make_state_dir() / FILE_NAME
     if not path.exists():
         _create(path, f"{new_token()}\n")
+    # The folder may have been open to others until now, and whoever put a token there knows it.
+    if path.lstat().st_uid != path.parent.stat().st_uid:
+        raise OSError(f"{path} is another account's; delete it")
     return read_token(settings)
 
 

@@ -150,15 +150,19 @@ class _TokensFile:
         self._path = path
         self._stamp = self._current_stamp()
         self._callers = self._read()
+        self._is_broken = False
 
     def find(self, token_digest: str) -> Caller | None:
-        if (stamp := self._current_stamp()) != self._stamp:
+        has_changed = (stamp := self._current_stamp()) != self._stamp
+        # A read can fail for a cause that passes with no change to the file, such as too many open files.
+        if has_changed or self._is_broken:
             # A broken edit may have been meant to shut somebody out, so the old tokens do not stay.
-            self._stamp, self._callers = stamp, {}
+            self._stamp, self._callers, self._is_broken = stamp, {}, True
             try:
-                self._callers = self._read()
+                self._callers, self._is_broken = self._read(), False
             except SettingsError as error:
-                logger.error("%s. None of its tokens is accepted until that is fixed.", error)
+                if has_changed:
+                    logger.error("%s. None of its tokens is accepted until that is fixed.", error)
         return self._callers.get(token_digest)
 
     def _current_stamp(self) -> tuple[int, ...]:

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+from contextlib import suppress
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -22,7 +23,8 @@ CLOCK_SKEW_SECONDS = 5
 FETCH_SECONDS = 5
 KEEP_KEYS_SECONDS = 300
 RETRY_SECONDS = 10
-"""Anybody can send a token with an unknown key id, and must not make us flood the provider."""
+"""Anybody can send a token that no key fits, and must not make us flood the provider."""
+NO_KEYS = 'MCP_JWKS: should be JSON, {"keys": [...]}, with a public signing key'
 
 
 class IdentityProvider:
@@ -36,6 +38,8 @@ class IdentityProvider:
         )
         # A wrong file stops the start. A provider that is down must not.
         self._keys = [] if is_url else self._load_keys()
+        if not (is_url or self._keys):
+            raise SettingsError(NO_KEYS)
         self._tried = float("-inf")
         self._refreshing = asyncio.Lock()
 
@@ -44,23 +48,35 @@ class IdentityProvider:
             key_id = jwt.get_unverified_header(token).get("kid")
         except jwt.PyJWTError:
             return None
-        for key in await self._keys_for(key_id):
+        if monotonic() - self._tried > KEEP_KEYS_SECONDS:
+            await self._refresh()
+        try:
             try:
-                return self._caller(self._verify(token, key))
-            except jwt.PyJWTError as error:
-                logger.warning("Refused a JWT: %s", type(error).__name__)
-        return None
+                claims = self._verify(token, key_id)
+            except jwt.InvalidSignatureError:  # The provider may have a new key, even under an old id.
+                await self._refresh()
+                claims = self._verify(token, key_id)
+            return self._caller(claims)
+        except jwt.PyJWTError as error:
+            if not self._keys:
+                problem = "The identity provider's keys (MCP_JWKS) cannot be read; the log says why."
+                raise Rejection(503, problem) from None
+            logger.warning("Refused a JWT: %s", type(error).__name__)
+            return None
 
-    def _verify(self, token: str, key: jwt.PyJWK) -> dict[str, Any]:
-        return jwt.decode(
-            token,
-            key,
-            [key.algorithm_name],
-            issuer=self._settings.mcp_jwt_issuer,
-            audience=self._settings.mcp_jwt_audience,
-            leeway=CLOCK_SKEW_SECONDS,
-            options={"require": ["exp"]},
-        )
+    def _verify(self, token: str, key_id: str | None) -> dict[str, Any]:
+        for key in (key for key in self._keys if key_id in (None, key.key_id)):
+            with suppress(jwt.InvalidSignatureError, jwt.InvalidAlgorithmError):
+                return jwt.decode(
+                    token,
+                    key,
+                    [key.algorithm_name],
+                    issuer=self._settings.mcp_jwt_issuer,
+                    audience=self._settings.mcp_jwt_audience,
+                    leeway=CLOCK_SKEW_SECONDS,
+                    options={"require": ["exp"]},
+                )
+        raise jwt.InvalidSignatureError
 
     def _caller(self, claims: dict[str, Any]) -> Caller:
         if not (name := claims.get(self._settings.mcp_jwt_name_claim)):
@@ -73,37 +89,29 @@ class IdentityProvider:
         # The prefix keeps the provider's "ann" out of the sessions of the tokens file's.
         return Caller(f"jwt:{name}", max(modes, default=self._settings.mcp_jwt_access_mode))
 
-    async def _keys_for(self, key_id: str | None) -> list[jwt.PyJWK]:
-        def matching() -> list[jwt.PyJWK]:
-            return [key for key in self._keys if key_id in (None, key.key_id)]
-
-        if not matching() or monotonic() - self._tried > KEEP_KEYS_SECONDS:
-            await self._refresh()
-        if not self._keys:
-            raise Rejection(503, "The identity provider's keys (MCP_JWKS) cannot be read; the log says why.")
-        return matching()
-
     async def _refresh(self) -> None:
         async with self._refreshing:
             if monotonic() - self._tried > RETRY_SECONDS:
                 self._tried = monotonic()
                 try:
                     self._keys = await asyncio.to_thread(self._load_keys)
+                    if not self._keys:
+                        logger.error(NO_KEYS)
                 except SettingsError as error:
                     logger.error("%s", error)
 
     def _load_keys(self) -> list[jwt.PyJWK]:
+        """A set with no usable key is an answer too: the provider has withdrawn those that we hold."""
         try:
-            if self._client:
-                found = self._client.get_jwk_set().keys
-            else:
-                document = json.loads(read_text(Path(self._source)))
-                found = jwt.PyJWKSet.from_dict(document if isinstance(document, dict) else {}).keys
+            document = (
+                self._client.fetch_data() if self._client else json.loads(read_text(Path(self._source)))
+            )
+            found = jwt.PyJWKSet([*document["keys"]]).keys
+        except jwt.PyJWKSetError:
+            return []
         except (SettingsError, OSError, jwt.PyJWKClientConnectionError) as error:
             raise SettingsError(f"MCP_JWKS: {error}") from None
-        except (ValueError, jwt.PyJWTError):
-            found = []
+        except (KeyError, TypeError, ValueError, jwt.PyJWTError):
+            raise SettingsError(NO_KEYS) from None
         # A key set is public, so a symmetric key in it would let anybody sign.
-        if not (keys := [key for key in found if key.key_type != "oct" and key.public_key_use != "enc"]):
-            raise SettingsError('MCP_JWKS: should be JSON, {"keys": [...]}, with a public signing key')
-        return keys
+        return [key for key in found if key.key_type != "oct" and key.public_key_use != "enc"]
