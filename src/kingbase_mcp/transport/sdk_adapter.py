@@ -11,10 +11,11 @@ import re
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from secrets import token_hex
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import anyio
 import mcp_types as types
+from anyio.abc import UnreliableObjectStream
 from mcp import MCPError
 from mcp.server import context, streamable_http
 from mcp.server.connection import Connection
@@ -237,7 +238,7 @@ class Conversation:
             channel.send(types.JSONRPCResponse(jsonrpc="2.0", id=message.id, result=result))
 
 
-class SdkLoop:
+class SdkLoop(UnreliableObjectStream[Any]):
     """Takes messages as a conversation does, and is both of the streams that the SDK's server runs on."""
 
     def __init__(self, server: Server[Any], send: Callable[[types.JSONRPCMessage], None]) -> None:
@@ -257,21 +258,10 @@ class SdkLoop:
     async def receive(self) -> SessionMessage | Exception:
         if message := await self._inbox.get():
             return SessionMessage(message)
-        raise StopAsyncIteration
-
-    __anext__ = receive
+        raise anyio.EndOfStream
 
     async def send(self, item: SessionMessage) -> None:
         self._send(item.message)
 
     async def aclose(self) -> None:
-        pass
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
         pass

@@ -49,7 +49,7 @@ class _Client:
 
     def __init__(self, server: Server[Any]) -> None:
         self._server = server
-        self._pipes = _Pipes(MAX_MESSAGE_BYTES, self._receive)
+        self._pipes = _Pipes(self._receive)
         self._channel = Channel(self._send)
         self._listener: Conversation | SdkLoop | None = None
         self._unanswered: set[types.RequestId | None] = set()
@@ -98,10 +98,9 @@ class _Client:
 
 
 class _Pipes:
-    def __init__(self, longest_line: int, on_line: Callable[[bytes], None]) -> None:
-        """Of a longer line, only enough is kept to show that it is too long, and its end."""
+    def __init__(self, on_line: Callable[[bytes], None]) -> None:
+        """Of a line that is too long, only enough is kept to show that, and its end."""
         self.ended = asyncio.Event()
-        self._longest = longest_line
         self._on_line = on_line
         self._start = bytearray()
         self._unsent = bytearray()
@@ -185,7 +184,7 @@ class _Pipes:
         if lines and self._start:
             lines[0], self._start = bytes(self._start + lines[0]), bytearray()
         self._start += rest
-        del self._start[self._longest + 1 : -KEPT_END]
+        del self._start[MAX_MESSAGE_BYTES + 1 : -KEPT_END]
         for line in lines:
             if line.strip():
                 self._on_line(line)

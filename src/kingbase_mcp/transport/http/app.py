@@ -1,7 +1,6 @@
 """The web application: its routes, and the checks that every request passes first."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, Request
@@ -95,19 +94,14 @@ class Application:
             request.scope["caller"] = await self._authentication.identify(request)
 
 
-@dataclass
-class _Streaming:
-    """An endpoint that writes its own response."""
-
-    handle: Handler
-    bodies: BodyReader
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async with self.bodies.read(Request(scope, receive)) as request:
-            await self.handle(request, send)
-
-
 def _streaming(path: str, handle: Handler, methods: list[str], bodies: BodyReader) -> Route:
-    route = Route(path, _Streaming(handle, bodies))
+    """A route to an endpoint that writes its own response."""
+
+    async def respond(scope: Scope, receive: Receive, send: Send) -> None:
+        async with bodies.read(Request(scope, receive)) as request:
+            await handle(request, send)
+
+    route = Route(path, handle)
+    route.app = respond
     route.methods = set(methods)  # Without the HEAD that Starlette adds, whose stream would never end.
     return route

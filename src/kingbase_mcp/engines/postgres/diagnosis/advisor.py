@@ -37,14 +37,6 @@ WHERE lower(e.extname) IN ('hypopg', 'sys_hypo') AND has_schema_privilege(n.oid,
 _SERIAL = Step("SET LOCAL max_parallel_workers_per_gather = 0", own=True)
 
 
-class _Hypothetical(NamedTuple):
-    """The extension's functions, as qualified names."""
-
-    create: str
-    size: str
-    reset: str
-
-
 class _Outcome(NamedTuple):
     cost: float
     bytes: int
@@ -60,8 +52,9 @@ class Suggestion(NamedTuple):
 
 
 class Advisor:
-    def __init__(self, context: DiagnosticContext, functions: _Hypothetical | None) -> None:
-        self._exam, self._functions = context, functions
+    def __init__(self, context: DiagnosticContext, extension: str | None) -> None:
+        """`extension` is qualified by its schema, and the names of its functions begin with it."""
+        self._context, self._extension = context, extension
 
     @classmethod
     async def of(cls, context: DiagnosticContext) -> Self:
@@ -71,20 +64,20 @@ class Advisor:
             context.report.unseen.append(f"costs with each index (needs CREATE EXTENSION {name})")
             return cls(context, None)
         ((schema, name),) = found
-        endings = "create_index", "relation_size", "reset"
-        return cls(context, _Hypothetical(*(f"{context.name(schema)}.{name}_{ending}" for ending in endings)))
+        return cls(context, f"{context.name(schema)}.{name}")
 
     async def advise(self, planner: Planner) -> list[Suggestion]:
-        plan = await _plan(planner)
+        (result,) = await planner.run([*_settings(planner), *planner.explain("VERBOSE, FORMAT JSON")])
+        plan = _root(result)
         cost = plan["Total Cost"]
-        scans = await read_scans(self._exam, plan, bool(planner.placeholders))
+        scans = await read_scans(self._context, plan, bool(planner.placeholders))
         options = [candidates(scan) for scan in scans if self._is_large(scan)]
         costed: list[Suggestion] = []
-        if self._functions:
+        if self._extension:
             try:
-                costed = await _costed(planner, self._functions, options, cost)
+                costed = await _costed(planner, self._extension, options, cost)
             except DatabaseError as error:
-                self._exam.report.unseen.append(f"costs with each index ({error.message})")
+                self._context.report.unseen.append(f"costs with each index ({error.message})")
             else:
                 # Only B-trees can be hypothetical, so the other methods remain estimates.
                 served = [suggestion.candidate.scan.node for suggestion in costed]
@@ -94,9 +87,9 @@ class Advisor:
         return costed + [_estimated(own[0], cost) for own in options if own and _is_worthwhile(own[0], cost)]
 
     def fix(self, candidate: Candidate) -> str:
-        table, dialect = candidate.scan.table, self._exam.dialect
+        table, dialect = candidate.scan.table, self._context.dialect
         fixes = [
-            self._exam.create_index(table.target, index.definition, table.partitioned)
+            self._context.create_index(table.target, index.definition, table.partitioned)
             for index in candidate.missing
         ]
         if any(index.keys[0].endswith(TRIGRAMS) for index in candidate.missing):
@@ -105,7 +98,7 @@ class Advisor:
         return " ".join(fixes)
 
     def _is_large(self, scan: Scan) -> bool:
-        table, report = scan.table, self._exam.report
+        table, report = scan.table, self._context.report
         if table.rows < SMALL_TABLE_ROWS:
             return False
         if table.is_open and not table.analyzed:
@@ -116,7 +109,7 @@ class Advisor:
 
 
 async def _costed(
-    planner: Planner, functions: _Hypothetical, options: Sequence[Sequence[Candidate]], total: float
+    planner: Planner, extension: str, options: Sequence[Sequence[Candidate]], total: float
 ) -> list[Suggestion]:
     """Takes the index that saves the most, then the one that saves the most beside it, and so on."""
     ranked = sorted(
@@ -128,7 +121,7 @@ async def _costed(
     cost = total
     while remaining and len(chosen) < _MOST_ROUNDS:
         kept = [suggestion.candidate for suggestion in chosen]
-        outcomes = await _try_out(planner, functions, [[*kept, candidate] for candidate in remaining])
+        outcomes = await _try_out(planner, extension, [[*kept, candidate] for candidate in remaining])
         gains = [
             (candidate, outcome)
             for candidate, outcome in zip(remaining, outcomes, strict=True)
@@ -167,17 +160,10 @@ def _estimated(candidate: Candidate, total: float) -> Suggestion:
     return Suggestion(candidate, False, evidence, min(scan.node["Total Cost"] / total, 1))
 
 
-async def _plan(planner: Planner) -> PlanNode:
-    (result,) = await planner.run([*_settings(planner), *planner.explain("VERBOSE, FORMAT JSON")])
-    return _root(result)
-
-
-async def _try_out(
-    planner: Planner, functions: _Hypothetical, trials: Sequence[Sequence[Candidate]]
-) -> list[_Outcome]:
+async def _try_out(planner: Planner, extension: str, trials: Sequence[Sequence[Candidate]]) -> list[_Outcome]:
     """Each set of candidates by itself, all in one transaction."""
     text = planner.dialect.sql("pg_catalog.text")
-    create = f"SELECT {functions.size}(indexrelid) FROM {functions.create}(CAST($1 AS {text}))"
+    create = f"SELECT {extension}_relation_size(indexrelid) FROM {extension}_create_index(CAST($1 AS {text}))"
     steps = _settings(planner)
     for trial in trials:
         steps += [
@@ -185,7 +171,7 @@ async def _try_out(
             for candidate in trial
             for index in candidate.missing
         ]
-        steps += [*planner.explain("FORMAT JSON"), Step(f"SELECT {functions.reset}()")]
+        steps += [*planner.explain("FORMAT JSON"), Step(f"SELECT {extension}_reset()")]
     results = iter(await planner.run(steps, hypothetical=True))
     outcomes = []
     for trial in trials:

@@ -8,7 +8,7 @@ from functools import partial
 from kingbase_mcp.engines.base import Diagnostics, Engine
 from kingbase_mcp.engines.index_rules import SMALL_TABLE_ROWS
 from kingbase_mcp.engines.sqlite.connection import authorize
-from kingbase_mcp.engines.sqlite.diagnosis.health import CHECKS, DAMAGE, create_index
+from kingbase_mcp.engines.sqlite.diagnosis.health import CHECKS, DAMAGE, create_index, examine
 from kingbase_mcp.engines.sqlite.diagnosis.sandbox import Sandbox, Trial
 from kingbase_mcp.engines.sqlite.guard import require_real_names
 from kingbase_mcp.engines.sqlite.pool import ReaderPool
@@ -27,9 +27,9 @@ class SqliteDiagnostics(Diagnostics):
     async def health(self) -> Report:
         """Each check has its own time limit, so one that reads a huge file does not hide the others."""
         report = Report()
-        for subject, examine in CHECKS.items():
+        for subject in CHECKS:
             try:
-                report.findings += await self._pool.run(examine)
+                report.findings += await self._pool.run(partial(examine, subject))
             except DatabaseError as error:
                 if "SQLITE_CORRUPT" in error.message:
                     report.add(CRITICAL, DAMAGE, error.message)

@@ -63,10 +63,6 @@ def row_count(connection: sqlite3.Connection, table: Relation) -> int:
     return int(rows)
 
 
-def _tables(connection: sqlite3.Connection) -> list[Relation]:
-    return [relation for relation in listed(connection) if relation.kind == "table"]
-
-
 def _indexes(connection: sqlite3.Connection, table: Relation) -> Iterator[Finding]:
     shapes = index_shapes(connection, table.name)
     for index, other in redundant(shapes):
@@ -141,7 +137,7 @@ def _integrity(connection: sqlite3.Connection) -> Iterator[Finding]:
     except (sqlite3.OperationalError, UnicodeDecodeError) as error:
         if isinstance(error, sqlite3.Error) and primary_code(error) != sqlite3.SQLITE_ERROR:
             raise
-        yield from _by_table("integrity", _damage)(connection)
+        yield from _by_table("integrity", _damage, connection)
 
 
 def _damage(connection: sqlite3.Connection, table: Relation | None = None) -> Iterator[Finding]:
@@ -152,32 +148,26 @@ def _damage(connection: sqlite3.Connection, table: Relation | None = None) -> It
 
 
 def _by_table(
-    subject: str, check: Callable[[sqlite3.Connection, Relation], Iterator[Finding]]
-) -> Callable[[sqlite3.Connection], list[Finding]]:
-    def each(connection: sqlite3.Connection) -> list[Finding]:
-        findings: list[Finding] = []
-        for table in _tables(connection):
-            with unless_unreadable(notes := list[str]()):
-                findings += check(connection, table)
-            findings += [
-                Finding(WARNING, f"{subject} not checked", f"{show(table.name)} {note}") for note in notes
-            ]
-        return findings
-
-    return each
+    subject: str,
+    check: Callable[[sqlite3.Connection, Relation], Iterator[Finding]],
+    connection: sqlite3.Connection,
+) -> Iterator[Finding]:
+    for table in [relation for relation in listed(connection) if relation.kind == "table"]:
+        with unless_unreadable(notes := list[str]()):
+            yield from check(connection, table)
+        for note in notes:
+            yield Finding(WARNING, f"{subject} not checked", f"{show(table.name)} {note}")
 
 
-def _whole(
-    check: Callable[[sqlite3.Connection], Iterator[Finding]],
-) -> Callable[[sqlite3.Connection], list[Finding]]:
-    return lambda connection: list(check(connection))
-
-
-CHECKS = {
-    "indexes": _by_table("indexes", _indexes),
-    "free pages": _whole(_free_pages),
-    "statistics": _whole(_statistics),
-    "integer keys": _whole(_keys),
-    "foreign keys": _by_table("foreign keys", _foreign_keys),
-    "integrity": _whole(_integrity),
+CHECKS: dict[str, Callable[[sqlite3.Connection], Iterator[Finding]]] = {
+    "indexes": partial(_by_table, "indexes", _indexes),
+    "free pages": _free_pages,
+    "statistics": _statistics,
+    "integer keys": _keys,
+    "foreign keys": partial(_by_table, "foreign keys", _foreign_keys),
+    "integrity": _integrity,
 }
+
+
+def examine(subject: str, connection: sqlite3.Connection) -> list[Finding]:
+    return list(CHECKS[subject](connection))
