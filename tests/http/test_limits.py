@@ -4,6 +4,7 @@ import json
 import socket
 import ssl
 import sys
+import time
 from contextlib import ExitStack, closing, suppress
 from http.client import HTTPSConnection
 from types import SimpleNamespace
@@ -16,7 +17,7 @@ from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
 from kingbase_mcp.model.params import MAX_VALUES
 from kingbase_mcp.server.app import MAX_MESSAGE_BYTES
 from kingbase_mcp.settings.http import HttpSettings
-from kingbase_mcp.transport.http import uvicorn_adapter
+from kingbase_mcp.transport.http import serving, uvicorn_adapter
 from kingbase_mcp.transport.http.network import in_both_families
 from kingbase_mcp.writes import approvals as pending
 from tests.http.web import HELLO, listening, query, rpc, started
@@ -57,6 +58,17 @@ def test_more_idle_connections_than_files_stop_neither_a_write_nor_a_stream(tmp_
         assert stream.read() == b": open\n\n"
         _announcement, warning = server.log.read_text().splitlines()
         assert "ulimit" in warning
+
+
+def test_strangers_who_read_no_reply_lock_nobody_out(sqlite, people, monkeypatch):
+    monkeypatch.setattr(serving, "_connection_limit", lambda _: 4)
+    with listening(sqlite, MCP_TOKENS_FILE=people) as web, ExitStack() as stack:
+        for _ in range(4):
+            stranger = stack.enter_context(socket.create_connection(("127.0.0.1", web.port)))
+            stranger.sendall(b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n" * 1000)
+        time.sleep(1)  # For the replies to fill the sockets.
+        with web.bearing("token-of-ann").client("handshake") as client:
+            assert client.rows("SELECT 1") == [["1"]]
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs ulimit")

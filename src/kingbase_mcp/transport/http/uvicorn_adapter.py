@@ -98,7 +98,7 @@ class WebServer:
             self._connections.pop(connection, None)
 
     def _make_room(self) -> bool:
-        """Closes the connection that has waited longest for a request, so idle ones lock nobody out."""
+        """Closes the oldest connection that serves no caller, so that such ones lock nobody out."""
         if not self._has_been_full:
             self._has_been_full = True
             logger.warning(
@@ -106,7 +106,7 @@ class WebServer:
                 "MAX_SESSIONS, MAX_CONCURRENT_CALLS and `ulimit -Hn` set it.",
                 self._most,
             )
-        if idle := next((each for each in self._connections if each.awaits_request), None):
+        if idle := next((each for each in self._connections if not each.serves_a_caller), None):
             idle.abort()
         return idle is not None
 
@@ -124,6 +124,11 @@ class _Connection(H11Protocol):
     def awaits_request(self) -> bool:
         """It is in its TLS handshake, is idle, or has sent only part of a request."""
         return self.conn.their_state in (h11.IDLE, h11.SEND_BODY)
+
+    @property
+    def serves_a_caller(self) -> bool:
+        """Anybody can keep a connection busy with no token, by leaving its refusals unread."""
+        return not self.awaits_request and "caller" in (self.scope or ())
 
     def abort(self) -> None:
         self._registry.pop(self, None)
