@@ -92,4 +92,4 @@ CREATE DOMAIN readable AS text CHECK (peek(VALUE) IS NOT NULL);
 CREATE TYPE box_of AS (content text);
 CREATE FUNCTION to_box(int) RETURNS box_of LANGUAGE sql AS $$SELECT peek('PG_VERSION')$$;
 CREATE CAST (int AS box_of) WITH FUNCTION to_box(int);
-CREATE VIEW owners_choice AS SELECT run('SELECT 1') AS answer;
+CREATE VIEW owners_choice AS SELECT twice(1) AS answer;

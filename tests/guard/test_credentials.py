@@ -6,9 +6,10 @@ import pytest
 
 from kingbase_mcp.engines.postgres.guard.code import Code
 from kingbase_mcp.engines.postgres.guard.credentials import risks, sensitive_sources
+from kingbase_mcp.engines.postgres.guard.guard import Guard
 from kingbase_mcp.sql.lexer import tokenize
 from kingbase_mcp.sql.syntax import POSTGRES
-from tests.support.client import serve
+from tests.support.client import eventually, serve
 from tests.support.postgres import Cluster
 
 SECRET = "hunter2"
@@ -23,6 +24,8 @@ CREATE VIEW remote AS SELECT text '{1}' AS link;
 CREATE VIEW code AS SELECT proname, prosrc AS body FROM pg_proc WHERE proname = 'far';
 CREATE VIEW code_again AS SELECT body AS again FROM code;
 CREATE VIEW backwards AS SELECT reverse(prosrc) FROM pg_proc WHERE proname = 'far';
+CREATE VIEW by_function AS SELECT source_of('far') AS body;
+CREATE MATERIALIZED VIEW kept AS SELECT * FROM code;
 CREATE TABLE notes AS SELECT text 'password=mine' AS note;
 CREATE VIEW my_notes AS SELECT note FROM notes, pg_roles
   WHERE rolname = current_user AND note <> coalesce(current_setting('app.tenant', true), '');
@@ -74,6 +77,12 @@ COMPUTING = [
     "SELECT reverse(body) FROM code",
     "SELECT reverse(again) FROM public.code_again",
     "SELECT * FROM backwards",
+    "SELECT * FROM by_function",
+    f"SELECT 1 {FAR} AND left(prosrc, 40) = 'guess'",
+    f"SELECT 1 {FAR} AND nullif(left(prosrc, 40), 'guess') IS NULL",
+    f"SELECT 1 {FAR} AND prosrc LIKE '%orders%' ESCAPE 'o'",
+    f"SELECT prosrc {FAR} UNION ALL SELECT 'guess' ORDER BY 1",
+    "SELECT proname FROM pg_proc ORDER BY CASE WHEN proname = 'far' THEN prosrc ELSE 'guess' END",
 ]
 
 
@@ -128,6 +137,7 @@ def test_a_credential_is_not_stored_elsewhere(leaky, tool, sql):
         "SELECT * FROM code",
         "SELECT again FROM code_again",
         "TABLE code",
+        "TABLE kept",
         "SELECT ev_action FROM pg_rewrite WHERE ev_class = 'remote'::regclass",
     ],
 )
@@ -143,7 +153,7 @@ def test_a_whole_value_is_masked(leaky, sql):
         "SELECT proname FROM pg_proc WHERE prosrc LIKE '%orders%'",
         "SELECT length(prosrc) FROM pg_proc WHERE (lower(prosrc) ~ 'orders' OR prosrc IS NULL)",
         "SELECT count(*) FROM pg_proc p JOIN pg_language l ON l.oid = prolang WHERE prosrc IN ('a', 'b')",
-        "SELECT proname || pg_get_function_arguments(oid) FROM pg_proc WHERE position('x' in prosrc) > 0",
+        "SELECT proname || pg_get_function_arguments(oid) FROM pg_proc WHERE position('orders' in prosrc)>0",
         "SELECT trim(trailing ';' from pg_get_ruledef(r.oid, true)) FROM pg_rewrite r LIMIT 1",
         "SELECT t.oid FROM pg_proc t UNION SELECT t.oid FROM pg_catalog.pg_type t",
         "SELECT current_setting(s.name) FROM pg_settings s WHERE s.setting IS DISTINCT FROM s.boot_val",
@@ -155,6 +165,58 @@ def test_a_whole_value_is_masked(leaky, sql):
 )
 def test_an_ordinary_catalog_query_runs(leaky, sql):
     assert leaky.rows(sql)
+
+
+@pytest.mark.parametrize(
+    "test",
+    [
+        "LIKE '%password={:.1}%'",
+        "LIKE '%{:.3}%'",
+        "ILIKE '%{}%'",
+        "~ '={:.1}'",
+        "~ '{:.4}.'",
+        "LIKE '%' || '{:.1}' || '%'",
+    ],
+)
+def test_a_right_guess_is_answered_like_a_wrong_one(leaky, test):
+    right, wrong = (
+        leaky.error("kb_query", sql=f"SELECT 1 {FAR} AND prosrc {test.format(guess)}")
+        for guess in (SECRET, "zqzqzq7")
+    )
+    assert right == wrong
+    assert "holds a credential" in right
+
+
+@pytest.mark.parametrize(
+    ("pattern", "count"), [("%orders%", "1"), ("%SELECT%orders %", "1"), ("%notes%", "0")]
+)
+def test_a_search_for_names_and_visible_words_runs(leaky, pattern, count):
+    assert leaky.rows(f"SELECT count(*) {FAR} AND prosrc LIKE $1", params=[pattern]) == [[count]]
+
+
+@pytest.mark.parametrize("value", ["reverse(query)", "reverse(query)::int"])
+def test_a_credential_that_is_there_only_as_the_statement_starts(leaky_database, leaky, monkeypatch, value):
+    check, ask_again = Guard.check, Guard.ask_again
+    with leaky_database.connect() as other:
+
+        async def check_then_log_in(*given):
+            checked = await check(*given)
+            other.run(f"SELECT 'password={SECRET}'")
+            return checked
+
+        monkeypatch.setattr(Guard, "check", check_then_log_in)
+        monkeypatch.setattr(Guard, "ask_again", lambda *given: other.run("SELECT 1") and ask_again(*given))
+        sql = f"SELECT {value} FROM pg_stat_activity WHERE datname = current_database()"
+        assert "holds a credential" in leaky.error("kb_query", sql=sql)
+
+
+def test_a_credential_that_appears_while_the_statement_runs(postgres):
+    sql = "SELECT reverse(pg_get_functiondef(to_regproc(n))) FROM pg_sleep(0.5), concat('near') n"
+    with postgres.scratch() as database, serve(database.env) as session:
+        running = session.start("kb_query", sql=sql)
+        eventually(lambda: database.run("SELECT 1 FROM pg_stat_activity WHERE query LIKE 'SELECT rev%'"))
+        database.run(f"CREATE FUNCTION near() RETURNS text LANGUAGE sql AS $$SELECT text 'pwd={SECRET}'$$")
+        assert "holds a credential" in running.result().text
 
 
 def test_a_view_that_only_picks_rows_by_a_source_stays_exact(leaky):

@@ -44,8 +44,13 @@ class PostgresChecked(Checked):
     """A user's table shares its name with a system relation, and has to win."""
     sensitive: set[str] = field(default_factory=set)
     """What it reads that may hold a credential. If anything, its result has to be masked."""
-    assumed: dict[str, list[str]] = field(default_factory=dict)
-    """The functions that were judged from memory, with their versions then."""
+    typed_schema: str | None = None
+    proof: Sequence[Step] = ()
+    """For a read that was judged from memory: steps that fail if what the verdict rests on has changed."""
+    questions: Sequence[Step] = ()
+    """Steps that raise a refusal if a source that it computes on has come to hold a credential."""
+    asks_again: bool = False
+    """They are due after the statement too."""
     signalled_pid: int | None = None
     """It does nothing but cancel or terminate this session."""
 
@@ -105,12 +110,16 @@ class Postgres:
         self.pool.give_back(connection)
         return connection.dialect
 
-    async def usable_schemas(self, typed: str) -> Sequence[str]:
-        """The exact name of the schema that `typed` means, or of each one in a list. The first must exist."""
-        if known := self._schemas.get(typed):
-            return known
-        (rows,) = await self.fetch(Query(USABLE_SCHEMAS))
-        usable = [str(name) for (name,) in rows]
+    async def usable_schemas(self, typed: str, usable: Sequence[str] | None = None) -> Sequence[str]:
+        """The exact name of the schema that `typed` means, or of each one in a list. The first must exist.
+
+        `usable` is for a caller that knows the schemas already.
+        """
+        if usable is None:
+            if known := self._schemas.get(typed):
+                return known
+            (rows,) = await self.fetch(Query(USABLE_SCHEMAS))
+            return self._schemas.put(typed, await self.usable_schemas(typed, [str(name) for (name,) in rows]))
         is_list = typed == self.settings.db_schema and typed not in usable
         names = split_names(typed) if is_list else [typed]
         found = []
@@ -122,21 +131,23 @@ class Postgres:
                     raise
                 user = self.settings.db_user
                 found += [user] if name.strip('"') == "$user" and user in usable else []
-        return self._schemas.put(typed, found)
+        return found
 
-    async def first_schema(self, typed: str | None) -> str | None:
+    async def first_schema(self, typed: str | None, usable: Sequence[str] | None = None) -> str | None:
         """The schema to search before the others: the one asked for, or DB_SCHEMA."""
         typed = typed or self.settings.db_schema
-        return next(iter(await self.usable_schemas(typed)), None) if typed else None
+        return next(iter(await self.usable_schemas(typed, usable)), None) if typed else None
 
-    async def search_path(self, schema: str | None) -> Sequence[str]:
+    async def search_path(self, schema: str | None, usable: Sequence[str] | None = None) -> Sequence[str]:
         """The users' schemas that are searched: `schema`, then DB_SCHEMA's, the server's own and public."""
         dialect = await self.dialect()
         if not schema and not self.settings.db_schema:
             return dialect.search_path
         configured: Sequence[str] = ()
         with suppress(UnknownName):  # A call that gives no schema has been told.
-            configured = await self.usable_schemas(self.settings.db_schema) if self.settings.db_schema else ()
+            configured = (
+                await self.usable_schemas(self.settings.db_schema, usable) if self.settings.db_schema else ()
+            )
         path = schema, *configured, *dialect.search_path, dialect.public_schema
         return tuple(dict.fromkeys(filter(None, path)))
 
@@ -233,8 +244,14 @@ def own_settings(dialect: Dialect) -> tuple[Step, ...]:
 
 
 def caller_settings(dialect: Dialect, checked: PostgresChecked) -> list[Step]:
-    """Makes the server read a caller's SQL as the guard did."""
-    steps = []
+    """Makes the server read a caller's SQL as the guard did, and asks the guard's questions once more."""
+    steps: list[Step] = []
+    if checked.questions:
+        steps += (
+            own_settings(dialect)[0],
+            *checked.questions,
+            Step("SET LOCAL search_path TO DEFAULT", own=True),
+        )
     if any("\\" in statement.text for statement in checked.statements):
         reading = "on" if dialect.syntax.standard_strings else "off"
         steps.append(Step(f"SET LOCAL standard_conforming_strings = {reading}", own=True))

@@ -5,7 +5,14 @@ from collections.abc import Sequence
 from kingbase_mcp.engines.base import Checked, Diagnostics, Engine, PlanFormat, Writer
 from kingbase_mcp.engines.postgres.advice import advise_on_limits
 from kingbase_mcp.engines.postgres.catalog.catalog import PostgresCatalog
-from kingbase_mcp.engines.postgres.database import Cleanup, Postgres, Query, caller_settings, ours
+from kingbase_mcp.engines.postgres.database import (
+    Cleanup,
+    Postgres,
+    PostgresChecked,
+    Query,
+    caller_settings,
+    ours,
+)
 from kingbase_mcp.engines.postgres.dialect import introduce
 from kingbase_mcp.engines.postgres.guard.guard import Guard
 from kingbase_mcp.engines.postgres.params import column_types, fit_params, with_types
@@ -59,7 +66,11 @@ class PostgresEngine(Engine):
         return PostgresDiagnostics(self, self.database.for_diagnosis())
 
     async def check(self, sql: str, params: Sequence[Param] = (), schema: str | None = None) -> Checked:
-        return await self.guard.check(sql, tuple(params), await self.database.first_schema(schema))
+        try:
+            return await self.guard.check(sql, tuple(params), schema)
+        except DatabaseError as error:  # Reading a view's definition waits for locks on its tables.
+            await advise_on_limits(self.database, await self.database.dialect(), error)
+            raise
 
     async def query(self, checked: Checked, budget: Budget) -> Result:
         return await self._read(checked, Step(checked.single_read().text, checked.params, budget=budget))
@@ -78,12 +89,10 @@ class PostgresEngine(Engine):
         described = await self._read(checked, Step(sql, describes_only=True))
         types = await column_types(self.database, described.columns)
 
-        def masked(columns: Sequence[str], rows: Sequence[Row]) -> None:
-            piece = Result(columns, list(rows))
-            self.guard.mask(ours(checked), piece)
-            sink(with_types(columns, types), piece.rows)
+        def typed(columns: Sequence[str], rows: Sequence[Row]) -> None:
+            sink(with_types(columns, types), rows)
 
-        await self._read(checked, Step(sql, checked.params, sink=masked))
+        await self._read(checked, Step(sql, checked.params, sink=typed))
 
     async def explain(self, checked: Checked, analyze: bool, form: PlanFormat, budget: Budget) -> Result:
         statement = checked.single_read() if analyze else checked.single()
@@ -136,21 +145,34 @@ class PostgresEngine(Engine):
         self.guard.mask(ours(checked), plan)
         return plan
 
+    def _masking(self, checked: PostgresChecked, step: Step) -> Step:
+        """Rows that go to a sink are masked on their way."""
+        if not (checked.sensitive and (sink := step.sink)):
+            return step
+
+        def masked(columns: Sequence[str], rows: Sequence[Row]) -> None:
+            piece = Result(columns, list(rows))
+            self.guard.mask(checked, piece)
+            sink(columns, piece.rows)
+
+        return step._replace(sink=masked)
+
     async def _read(self, checked: Checked, step: Step, extra: Sequence[Step] = ()) -> Result:
         checked, dialect = ours(checked), await self.database.dialect()
-        staleness_check = self.guard.staleness_check(checked, dialect)
-        preamble = [*staleness_check, *caller_settings(dialect, checked), *extra]
+        preamble = [*checked.proof, *caller_settings(dialect, checked), *extra]
         cleanup = Cleanup.RESET if checked.escapes else Cleanup.LOCKS
         limits = self.database.limits._replace(temp_file_mb=None) if step.sink else None
         if step.params:
             step = step._replace(params=(await fit_params(self.database, checked)).params)
         try:
-            (result,) = await self.database.read(preamble, [step], cleanup, limits)
+            (result,) = await self.database.read(preamble, [self._masking(checked, step)], cleanup, limits)
         except DatabaseError as error:
-            if staleness_check and error.sql == staleness_check[0].sql:
+            if any(error.sql == each.sql for each in checked.proof):
                 return await self._read(await self.guard.recheck(checked), step, extra)
+            await self.guard.ask_again(checked)  # An error can quote a value.
             await advise_on_limits(self.database, dialect, error)
             raise
+        await self.guard.ask_again(checked)
         if not step.describes_only:
             self.guard.mask(checked, result)
         return result

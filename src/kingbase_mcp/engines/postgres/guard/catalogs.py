@@ -6,10 +6,10 @@ from functools import cache, lru_cache
 from typing import NamedTuple, cast
 
 from kingbase_mcp.access import Mode
-from kingbase_mcp.engines.cache import TtlCache
 from kingbase_mcp.engines.postgres.database import Postgres, Query
 from kingbase_mcp.engines.postgres.dialect import Dialect
 from kingbase_mcp.engines.postgres.guard.code import Code, Effect, forbidden
+from kingbase_mcp.engines.postgres.guard.inventory import ALL_OPERATORS, Inventory, Key
 from kingbase_mcp.errors import Refusal
 from kingbase_mcp.sql.syntax import words
 
@@ -28,6 +28,7 @@ _INSTEAD_OF_CREDENTIALS = {
     **{f"PG_TOAST_{oid}": "" for oid in (1260, 1418, 2619, 6100)},
 }
 _CREDENTIAL_CATALOGS = frozenset(_INSTEAD_OF_CREDENTIALS)
+_CREDENTIAL_COLUMNS = words("ROLPASSWORD PASSWD UMOPTIONS OPTION_VALUE SUBCONNINFO")
 _WRITES = words("INSERT UPDATE DELETE MERGE")
 
 _PACKAGE = r"(UTL|DBMS)_\w+|SYSAUDIT|SYSMAC|SYS_HM|SRC_RESTRICT"
@@ -35,20 +36,26 @@ _HARMLESS_MEMBER = r"""(?x) (DBMS_RANDOM|UTL_RAW|UTL_ENCODE|UTL_MATCH)\.\w+ | DB
     | DBMS_LOB\.(SUBSTR|INSTR|GETLENGTH|COMPARE) | DBMS_METADATA\.GET_DDL"""
 
 
-def system_effects(code: Code, dialect: Dialect, shadowed: frozenset[str]) -> Iterator[Effect]:
+def system_effects(code: Code, dialect: Dialect, shadowed: frozenset[str], is_view: bool) -> Iterator[Effect]:
     """`shadowed` holds the upper-case names of system relations for which a user's table is used."""
     credentials = spellings(_CREDENTIAL_CATALOGS, dialect.syntax.kingbase)
     if not code.names.isdisjoint(credentials):
         for at in code.places(credentials):
             if code.qualifier(at).lower() in _SYSTEM_SCHEMAS or not code.qualifier(at):
                 instead = _INSTEAD_OF_CREDENTIALS[code.name(at).upper().replace("SYS_", "PG_")]
-                yield forbidden(f"reads the credentials in {code.name(at)}", instead and f"Use {instead}.")
+                effect = forbidden(f"reads the credentials in {code.name(at)}", instead and f"Use {instead}.")
+                yield effect._replace(only_reads=is_view and bool(instead) and _leaves_out_credentials(code))
     if not code.names.isdisjoint(_WRITES):
         for at in _write_targets(code):
             name, schema = code.name(at), code.qualifier(at).lower()
             is_found_first = name.lower() in dialect.system_relations and name.upper() not in shadowed
             if schema in _SYSTEM_SCHEMAS if schema else is_found_first:
                 yield Effect(f"writes to the system catalog {name}", escapes=False)
+
+
+def _leaves_out_credentials(code: Code) -> bool:
+    """A view's definition, as the server writes it, names every column that it uses."""
+    return ". *" not in code.shape(0, len(code.tokens)) and code.names.isdisjoint(_CREDENTIAL_COLUMNS)
 
 
 def vendor_effects(code: Code, allowed: Collection[str]) -> Iterator[Effect]:
@@ -121,21 +128,23 @@ class Shadow(NamedTuple):
 
 
 class Shadows:
-    def __init__(self, database: Postgres) -> None:
-        self._database = database
-        self._known: TtlCache[tuple[str, tuple[str, ...], tuple[str, ...]], list[Shadow]] = TtlCache()
+    def __init__(self, database: Postgres, inventory: Inventory | None = None) -> None:
+        self._database, self._inventory = database, inventory
+        self._known: dict[tuple[str, tuple[str, ...], tuple[str, ...]], list[Shadow]] = {}
 
-    def forget(self) -> None:
-        self._known.clear()
-
-    async def tables(self, codes: Sequence[Code], path: Sequence[str], dialect: Dialect) -> list[Shadow]:
+    async def tables(
+        self, codes: Sequence[Code], path: Sequence[str], dialect: Dialect, assumed: set[Key]
+    ) -> list[Shadow]:
         """The users' relations on `path` that the codes name, without a schema, as a system relation is."""
         names: set[str] = set()
         for code in codes:
             if shared := code.names & _system_names(dialect):
                 names |= {code.name(at) for at in code.places(shared) if code.key(at - 1) != "."}
+        assumed.update(("table", name) for name in names)
+        names = {name for name in names if not self._inventory or self._inventory.lists("table", name)}
         if not names:
             return []
+        assumed.update([ALL_OPERATORS], (("schema", schema) for schema in path))
         found = await self._find(_RELATIONS, sorted(names), path)
         return [table for table in found if not dialect.is_built_in(table.schema)]
 
@@ -155,7 +164,7 @@ class Shadows:
 
     async def _find(self, sql: str, first: Sequence[str], second: Sequence[str]) -> list[Shadow]:
         key = sql, tuple(first), tuple(second)
-        if (known := self._known.get(key)) is not None:
-            return known
-        [rows] = await self._database.fetch(Query(sql, key[1:]))
-        return self._known.put(key, [Shadow(*row) for row in cast(list[tuple[str, str, str]], rows)])
+        if key not in self._known:
+            [rows] = await self._database.fetch(Query(sql, key[1:]))
+            self._known[key] = [Shadow(*row) for row in cast(list[tuple[str, str, str]], rows)]
+        return self._known[key]

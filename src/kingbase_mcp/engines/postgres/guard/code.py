@@ -34,6 +34,8 @@ class Effect(NamedTuple):
     forbidden: bool = False
     """No mode allows it."""
     advice: str = ""
+    only_reads: bool = False
+    """The owner of a view may expose what it reads."""
 
 
 def forbidden(does: str, advice: str = "") -> Effect:
@@ -51,8 +53,6 @@ class Verdict:
     escapes: bool = False
     sensitive: set[str] = field(default_factory=set)
     """What is read that may hold a credential."""
-    assumed: dict[str, list[str]] = field(default_factory=dict)
-    """The functions that were judged from memory, with their versions then."""
 
     def add(self, effect: Effect, calls: tuple[str, ...]) -> None:
         """`calls` leads from the statement to what has the effect."""
@@ -75,6 +75,8 @@ class Use(Enum):
     TYPE = auto()
     """A cast runs the type's cast function and its checks."""
     OID = auto()
+    RELATION = auto()
+    """It may be a view."""
 
 
 class Mention(NamedTuple):
@@ -85,7 +87,7 @@ class Mention(NamedTuple):
     """The index of its token, where what stands around it matters."""
 
 
-CALL, FIELD, BARE, _, TYPE, _ = Use
+CALL, FIELD, BARE, _, TYPE, _, RELATION = Use
 
 _IMPLIED_OPERATORS = {
     "LIKE": ("~~", "!~~"),
@@ -97,6 +99,7 @@ _IMPLIED_OPERATORS = {
 }
 # Before a bracket or a string these are syntax, and looking them up would cost a round trip.
 _SYNTAX = RESERVED | words("VALUES EXISTS COALESCE NULLIF GREATEST LEAST ROW INTERVAL")
+_STARTS_RELATIONS = words("FROM JOIN STRAIGHT_JOIN APPLY ONLY TABLE USING UPDATE INTO MERGE")
 _END = Token(OPERATOR, ",", "", 0)
 
 
@@ -105,6 +108,7 @@ def _find_mentions(tokens: Sequence[Token], syntax: Syntax) -> list[Mention]:
     operators: set[str] = set()
     calls_bare = syntax.kingbase and (syntax.family != "pg" or syntax.folds_to_upper)
     before, casts, spells_operators = "", False, False
+    lead, in_relations = "", False  # `lead` stands before the current name and its schema.
     for at, (token, after) in enumerate(pairwise([*tokens, _END])):
         kind, key, _, _ = token
         if kind is OPERATOR:
@@ -113,6 +117,9 @@ def _find_mentions(tokens: Sequence[Token], syntax: Syntax) -> list[Mention]:
             elif key != "*" or after.key not in ("FROM", ",", ")"):
                 operators.add(key)
         elif kind is WORD or kind is NAME:
+            if after.key != "." and (lead in _STARTS_RELATIONS or (in_relations and lead in (",", "("))):
+                found.append(Mention(RELATION, name_of(token, syntax), at))
+            in_relations = in_relations or key in _STARTS_RELATIONS
             if key in _IMPLIED_OPERATORS:
                 operators.update(_IMPLIED_OPERATORS[key])
             if key in _SYNTAX:
@@ -127,9 +134,16 @@ def _find_mentions(tokens: Sequence[Token], syntax: Syntax) -> list[Mention]:
             elif calls_bare and after.key != "." and before not in ("AS", "JOIN", "INTO", "UPDATE"):
                 found.append(Mention(BARE, name_of(token, syntax), at))
         before = key
+        if key != "." and (after.key != "." or not token.is_name):
+            lead = key
     for symbols in operators:
         found += _operators(symbols)
     return found
+
+
+def may_be_cut(name: str) -> bool:
+    """The server cuts names to 63 bytes of its own encoding, so that two spellings can be one name."""
+    return len(name) > (63 if name.isascii() else 15)
 
 
 @lru_cache(256)
@@ -162,10 +176,6 @@ class Code(Tree):
         self.effects: list[Effect] = []
         """Those of its own commands, if it is a body."""
         self.parameters: set[str] = set()
-
-    @property
-    def has_query(self) -> bool:
-        return not self.names.isdisjoint(("FROM", "TABLE", "USING"))
 
     def key_before(self, at: int) -> str:
         """What stands before a name and its schema."""

@@ -10,20 +10,23 @@ from kingbase_mcp.access import Mode
 from kingbase_mcp.engines.postgres.guard.code import Effect, forbidden
 
 RUNS_ITS_ARGUMENTS = forbidden("runs SQL given as a value", "Give that SQL as a plain string literal.")
+RUNS_REMOTE_SQL = forbidden("reaches another database or host")
+_FILES = forbidden("reaches files or programs on the database's host")
 UNKNOWN = Effect("is compiled code that may have side effects")
 
 # Whatever their labels say: several of these are marked stable. The first match counts.
 _EFFECTS = {
     r"crosstab(\d|_hash)?": RUNS_ITS_ARGUMENTS,
-    r"""pg_read_\w*file\w* pg_stat_file\w* pg_ls_dir\w* pg_file_\w+ pg_logdir_ls\w* bfilename xslt_process
-        (be_)?(lo|[bc]lob)_(im|ex)port\w* system popen exec[lv]\w? sys_(exec|eval) xp_\w+""": forbidden(
-        "reaches files or programs on the database's host"
-    ),
+    r"pg_read_\w*file\w* pg_stat_file\w* pg_ls_dir\w* pg_logdir_ls\w*": _FILES._replace(only_reads=True),
+    r"""pg_file_\w+ bfilename xslt_process (be_)?(lo|[bc]lob)_(im|ex)port\w* system popen exec[lv]\w?
+        sys_(exec|eval) xp_\w+""": _FILES,
     r"pg_(cancel|terminate)_backend": forbidden(
         "signals another session", "In admin mode, kb_execute_ddl takes it alone, with a literal pid."
     ),
     r"pg_log_backend_memory_contexts pg_promote": forbidden("acts on other sessions"),
-    r"dblink\w* http(_(get|post|put|patch|delete|head|request))? send_?mails?": forbidden(
+    r"dblink(_record)?": RUNS_REMOTE_SQL,
+    r"http_(get|head)": RUNS_REMOTE_SQL._replace(only_reads=True),
+    r"dblink\w* http(_(post|put|patch|delete|request))? send_?mails?": forbidden(
         "reaches another database or host"
     ),
     r"""(query|cursor|table|schema|database)_to_xml\w* ts_stat\d? tsquery_rewrite_query connectby\w*
@@ -79,10 +82,16 @@ _HARMLESS = r"""
 def effect_of(name: str, symbol: str, volatile: bool) -> Effect | None:
     if symbol == "path_open":  # The geometric popen(), which shares its name with C's.
         return None
-    for pattern, effect in _EFFECTS.items():
-        if _one_of(pattern).fullmatch(name) or _one_of(pattern).fullmatch(symbol):
-            return effect
+    for word in symbol, name:
+        for pattern, effect in _EFFECTS.items():
+            if _one_of(pattern).fullmatch(word):
+                return effect
     return UNKNOWN if volatile and not _one_of(_HARMLESS).fullmatch(name) else None
+
+
+def any_effect() -> str:
+    """A pattern for the server. A function that is not volatile has an effect only if it matches."""
+    return f"^(?:{'|'.join(_one_of(pattern).pattern for pattern in _EFFECTS)})$"
 
 
 @cache

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
-from kingbase_mcp.engines.cache import TtlCache
 from kingbase_mcp.engines.postgres.database import Postgres, Query
 from kingbase_mcp.engines.postgres.dialect import FIRST_USER_OID
 from kingbase_mcp.engines.postgres.guard.code import Code
-from kingbase_mcp.engines.postgres.guard.flow import RETURNED, Flow
+from kingbase_mcp.engines.postgres.guard.flow import COMPUTED, RETURNED, Flow
 from kingbase_mcp.engines.postgres.guard.sources import (
     ALL_SETTINGS,
     ONE_SETTING,
@@ -17,16 +17,17 @@ from kingbase_mcp.engines.postgres.guard.sources import (
     Source,
     source_names,
 )
-from kingbase_mcp.engines.postgres.wire.protocol import Columns
+from kingbase_mcp.engines.postgres.wire.protocol import Columns, Step
 from kingbase_mcp.errors import DatabaseError, Refusal
 from kingbase_mcp.model.params import Param
-from kingbase_mcp.model.result import Clipped, Result
+from kingbase_mcp.model.result import Clipped, Result, Row
 from kingbase_mcp.sql.commands import is_command
 from kingbase_mcp.sql.redaction import MASK, holds_secret, mask_secrets, names_secret
 from kingbase_mcp.sql.syntax import words
 
 _STANDARD_VIEWS = words("ROUTINES VIEWS TRIGGERS")
 _SENSITIVE_SETTING = r"(?i)conn(?!ections)|link|dsn|ur[il]|command|remote|pass|pwd|secret|key|token|cred|auth"
+_BETWEEN_WORDS = r"\\[mys][+*]?|\.\*|\\?[.()]|[%|^$]|:(?=%)|(?<= )(as|by|id|if|in|is|on|or|to)\b"
 # These are matched against `Code.shape`.
 _ONE_TABLE = r"FROM (\w+ \. )?\w+( (AS )?\w+)?( (WHERE|ORDER|LIMIT) .*)?"
 _PLAIN_COLUMNS = rf"SELECT (?P<columns>((\w+ \. )?(\w+|\*) , )*(\w+ \. )?(\w+|\*)) {_ONE_TABLE}|TABLE [\w .]+"
@@ -44,6 +45,8 @@ class Risk(NamedTuple):
     """It would expose only a password that is known by nothing but its name."""
     setting: str | None = None
     """For `current_setting()`, the one that is read; None if that cannot be told."""
+    searched: frozenset[str] = frozenset()
+    """If there are any, the use is only a search for these words, which is safe if they are public."""
 
 
 def sensitive_sources(code: Code, shadowed: frozenset[str], sees_standard_views: bool) -> set[str]:
@@ -68,7 +71,7 @@ def risks(
     code: Code,
     named: set[str],
     params: Sequence[Param],
-    row_functions: Collection[str | int],
+    row_functions: Collection[str],
     in_body: bool,
     is_result: bool,
 ) -> Iterator[Risk]:
@@ -78,7 +81,13 @@ def risks(
         names = named & (source.relations | source.functions)
         if not names or (plain is SETTINGS and _picks_plain_settings(code, names, params)):
             continue
-        exposure = Flow(code, source, row_functions).exposure()
+        flow = Flow(code, source, row_functions)
+        exposure = flow.exposure()
+        searched = _searched_words(code.constant(at, params) for at in flow.patterns)
+        if searched is None or (searched and plain is ONE_SETTING):
+            exposure = COMPUTED
+        elif searched and exposure is not COMPUTED:
+            yield Risk(plain, min(names).lower(), only_bare=False, searched=searched)
         only_bare, name = exposure is RETURNED and is_result, min(names).lower()
         if plain is ONE_SETTING and exposure:
             for setting in _settings_read(code, params):
@@ -92,6 +101,16 @@ def risks(
             yield Risk(plain, name, only_bare)
     if "SHOW" in named and not is_result:
         yield Risk(ONE_SETTING, "SHOW", only_bare=False)
+
+
+def _searched_words(patterns: Iterable[str | None]) -> frozenset[str] | None:
+    """None if a pattern has more than whole words and wildcards, so that it could test single characters."""
+    found: set[str] = set()
+    for pattern in patterns:
+        if pattern is None:
+            return None
+        found.update(re.sub(_BETWEEN_WORDS, " ", pattern.lower().replace("\\_", "_")).split())
+    return frozenset(found) if all(re.fullmatch(r"\w{3,63}|[^\0-\x7f]{2}", word) for word in found) else None
 
 
 def is_one_call(code: Code) -> bool:
@@ -157,6 +176,15 @@ _SCHEMAS = """
 SELECT quote_ident(n.nspname) FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 WHERE lower(c.relname) = $1 AND c.relkind = 'v'
 """
+_PRIVATE_WORDS = """
+SELECT word FROM unnest(CAST($2 AS _text)) AS wanted(word)
+WHERE CASE WHEN CAST(word AS name) IN (SELECT lower(relname) FROM pg_class UNION ALL SELECT lower(attname)
+    FROM pg_attribute UNION ALL SELECT lower(proname) FROM pg_proc UNION ALL SELECT lower(nspname)
+    FROM pg_namespace UNION ALL SELECT k.word FROM pg_get_keywords() k) THEN false
+  ELSE NOT EXISTS (SELECT 1 FROM (<texts>) AS texts(n, t) WHERE CAST($3 AS bool)
+    AND concat(n, ' ', t) !~* $1 AND t ~* concat('[[:<:]]', wanted.word, '[[:>:]]')) END
+"""
+_COMMON_WORDS = words("autovacuum idle raise exception perform loop")
 # The statement itself fails so too: the account may not read the source, or the server lacks it.
 _UNREADABLE = ("42501", "42P01", "55000")
 
@@ -164,55 +192,88 @@ _UNREADABLE = ("42501", "42P01", "55000")
 class Credentials:
     def __init__(self, database: Postgres) -> None:
         self._database = database
-        self._settings: TtlCache[Risk, bool] = TtlCache()
 
-    async def refuse_exposure(self, risks: Iterable[Risk]) -> None:
+    async def questions(self, risks: Iterable[Risk], ask_settings: bool) -> list[Step]:
+        """Refuses if a risk is real. Otherwise, steps that refuse if it has become so when they are run.
+
+        Ordinary reads pick rows by a setting, so for those the steps alone may do.
+        """
+        steps = []
         for risk in dict.fromkeys(risks):
             if risk.source is ONE_SETTING and risk.setting is None:
                 raise Refusal(
                     f"This use of {risk.name} could get a password past the masking. "
                     "Write current_setting('name') with the name as a literal."
                 )
-            if await self._is_real(risk):
-                raise Refusal(
-                    f"{risk.setting or risk.name} holds a credential, and this statement could get it past "
-                    f"the masking. {_advice(risk)}"
+            if risk.setting and risk.only_bare and not names_secret(risk.setting):
+                continue
+            for texts in await self._texts(risk):
+                steps += await self._question(
+                    risk, texts, ask_now=ask_settings or "." not in (risk.setting or "")
                 )
+        return steps
 
-    async def _is_real(self, risk: Risk) -> bool:
-        """Only a setting's answer is kept: ordinary reads pick rows by one, and it seldom changes."""
-        if risk.setting is None:
-            return await self._ask(risk)
-        if risk.only_bare and not names_secret(risk.setting):
-            return False
-        known = self._settings.get(risk)
-        return self._settings.put(risk, await self._ask(risk)) if known is None else known
+    async def _texts(self, risk: Risk) -> list[str]:
+        texts = risk.source.texts
+        if "<schema>" not in texts:
+            return [texts]
+        [schemas] = await self._database.fetch(Query(_SCHEMAS, [risk.name]))
+        return [texts.replace("<schema>", str(schema)) for (schema,) in schemas]
 
-    async def _ask(self, risk: Risk) -> bool:
-        sql = _CANDIDATES.replace("<texts>", risk.source.texts)
-        queries = [Query(sql, [_SIGNS, risk.setting] if risk.setting else [_SIGNS])]
-        if "<schema>" in sql:
-            [schemas] = await self._database.fetch(Query(_SCHEMAS, [risk.name]))
-            queries = [Query(sql.replace("<schema>", str(schema)), [_SIGNS]) for (schema,) in schemas]
+    async def _question(self, risk: Risk, texts: str, ask_now: bool) -> list[Step]:
+        query = Query(
+            _CANDIDATES.replace("<texts>", texts), [_SIGNS, risk.setting] if risk.setting else [_SIGNS]
+        )
         try:
-            results = await self._database.fetch(*queries)
+            [rows] = await self._database.fetch(query) if ask_now else [[]]
         except DatabaseError as error:
             if error.sqlstate in _UNREADABLE:
-                return False
+                return []
             raise
-        return any(
-            names_secret(name or "") or (not risk.only_bare and holds_secret(text or ""))
-            for rows in results
-            for name, text in rows
+        if risk.searched and (not _has_credential(risk, rows) or await self._are_public(risk, texts, rows)):
+            return []
+        _refuse_credential(risk, (), rows)
+        sql = (await self._database.dialect()).sql(query.sql)
+        return [Step(sql, query.params, own=True, sink=partial(_refuse_credential, risk))]
+
+    async def _are_public(self, risk: Risk, texts: str, rows: Sequence[Row]) -> bool:
+        """The answer must not depend on any credential, or a refusal would confirm a guess.
+
+        A caller could put its guesses into a source of running SQL, so that one's own words do not count.
+        """
+        trusts_texts = not risk.source.holds_callers_sql
+        shown = (
+            mask_secrets(text or "") for name, text in rows if trusts_texts and not names_secret(name or "")
+        )
+        wanted = risk.searched - _COMMON_WORDS - set(re.findall(r"\w+", " ".join(shown).lower()))
+        query = Query(_PRIVATE_WORDS.replace("<texts>", texts), [_SIGNS, sorted(wanted), trusts_texts])
+        return not wanted or await self._database.fetch(query) == [[]]
+
+
+def _has_credential(risk: Risk, rows: Sequence[Row]) -> bool:
+    return any(
+        names_secret(name or "") or (not risk.only_bare and holds_secret(text or "")) for name, text in rows
+    )
+
+
+def _refuse_credential(risk: Risk, _columns: Sequence[str], rows: Sequence[Row]) -> None:
+    if _has_credential(risk, rows):
+        raise Refusal(
+            f"{risk.setting or risk.name} holds a credential, and this statement could get it past "
+            f"the masking. {_advice(risk)}"
         )
 
 
 def _advice(risk: Risk) -> str:
     if risk.setting:
         return "Read it with SHOW."
+    if risk.searched:
+        return "Search for whole names or keywords, or select the text as it is."
     if risk.source.key:
         return f"Select the value as it is, beside {risk.source.key.lower()}."
-    return "Select the text as it is or as left(text, n), and compare it only with constants."
+    return (
+        "Select the text as it is or as left(text, n), and search it only for whole words: LIKE '%orders%'."
+    )
 
 
 USERS_VIEW = "view"

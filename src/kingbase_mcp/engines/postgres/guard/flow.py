@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from enum import IntEnum
 
-from kingbase_mcp.engines.postgres.guard.code import Code
+from kingbase_mcp.engines.postgres.guard.code import Code, may_be_cut
 from kingbase_mcp.engines.postgres.guard.sources import Source
 from kingbase_mcp.sql.syntax import NOT_COLUMNS, words
 
@@ -28,7 +28,7 @@ _MATCHES_ROWS = words("INTERSECT EXCEPT MINUS NATURAL")
 # These are matched against `Code.shape`, in which ' stands for any constant.
 _CONSTANT = r"'( :: TEXT)?( \|\| ')*|((ANY|ALL) )?\( (ARRAY \[ )?'( , ')*( \])? \)"
 _TEST = re.compile(
-    rf"(IS (NOT )?NULL|(NOT )?(I?LIKE|SIMILAR TO|IN|!?~~?\*?|=|<>|!=) ({_CONSTANT}))"
+    rf"(IS (?:NOT )?NULL|(NOT )?(I?LIKE|SIMILAR TO|IN|!?~~?\*?|=|<>|!=) ({_CONSTANT}))"
     r" (AND|OR|THEN|AS|FROM|WHERE|GROUP|ORDER|LIMIT|UNION|JOIN|LEFT|ESCAPE|[,);]) "
 )
 _KEEPS = re.compile(
@@ -44,12 +44,14 @@ _MEASURES = re.compile(
     r"((CHAR_|OCTET_)?LENGTH|COUNT) \( (DISTINCT )?@ \)"
     r"|(STRPOS|ARRAY_LENGTH) \( @ , ' \)|POSITION \( ' IN @ \)"
 )
+_CUTTING = re.compile(r"\b(LEFT|SUBSTR|SUBSTRING|VARCHAR) \(")
+_SORTING = re.compile(r"\b((ORDER|GROUP) BY|(?<!IS )(?<!NOT )DISTINCT|(MIN|MAX) \(|UNION (?!ALL))")
 _NUMBERS = words("INT INTEGER BIGINT SMALLINT INT4 INT8 NUMERIC DECIMAL FLOAT FLOAT8 REAL BOOL BOOLEAN")
 _LONGEST_FORM, _DEEPEST = 200, 50
 
 
 class Flow:
-    def __init__(self, code: Code, source: Source, row_functions: Collection[str | int]) -> None:
+    def __init__(self, code: Code, source: Source, row_functions: Collection[str]) -> None:
         """`row_functions` are those that `row.name` may call."""
         self._code, self._source, self._row_functions = code, source, row_functions
         self._values = set(source.functions)
@@ -59,6 +61,11 @@ class Flow:
         self._clauses: list[str] = []
         """For each token, the keyword of the clause that it stands in."""
         self._read_clauses()
+        self._whole = code.shape(0, len(code.tokens))
+        self._is_used, self._is_mixed = False, "UNION" in code.names
+        """Whether a value is returned or sorted, and whether it shares a column with other texts."""
+        self.patterns: set[int] = set()
+        """The constants that are compared with a part of a value, by which it could be guessed."""
         self._has_inner_union = any(code.opener(at) >= 0 for at in code.places({"UNION"}))
 
     def exposure(self) -> Exposure:
@@ -70,7 +77,10 @@ class Flow:
             known = len(self._values) + len(self._rows)
             worst = max(map(self._exposure_at, range(len(code.tokens))))
             if worst is COMPUTED or known == len(self._values) + len(self._rows):
-                is_lost = not code.names.isdisjoint(_STORES) or any(map(_may_be_cut, code.names))
+                is_lost = not code.names.isdisjoint(_STORES) or any(map(may_be_cut, code.names))
+                # Where a value sorts among texts of the caller's own gives it away as a comparison would.
+                if self._is_used and self._is_mixed and _SORTING.search(self._whole):
+                    return COMPUTED
                 return COMPUTED if (worst and is_lost) or not code.names.isdisjoint(_MATCHES_ROWS) else worst
         return COMPUTED
 
@@ -83,7 +93,7 @@ class Flow:
             return self._follow(start, at) if of_row or is_all else NONE
         if not name or code.key(at - 1) == "AS" or code.key(at + 1) == ".":
             return NONE
-        if of_row and code.name(at) in self._row_functions:
+        if of_row and code.name(at).lower() in self._row_functions:
             return COMPUTED
         if name in self._rows:
             if self._is_table(start):
@@ -104,7 +114,9 @@ class Flow:
         while wider := self._widen(start, end):
             start, end = wider
         before, after, opener = code.key(start - 1), code.key(end + 1), code.opener(start)
-        if _MEASURES.fullmatch(self._call_around(start, end)[0]):
+        if _MEASURES.fullmatch(call := self._call_around(start, end)[0]):
+            if call.startswith(("STRPOS", "POSITION")):
+                self.patterns.add(start - 2 if before == "IN" else end + 2)
             return NONE
         if after == "::" and code.key(end + 2) in _NUMBERS and code.key(end + 3) not in ("[", "ARRAY", "."):
             return RETURNED  # A cast that fails quotes the whole value.
@@ -113,8 +125,11 @@ class Flow:
         )
         if before not in _BEFORE_VALUE and not ends_distinct_on:
             return COMPUTED
-        if _TEST.match(code.shape(end + 1, end + _LONGEST_FORM) + " ; "):
-            return NONE
+        if test := _TEST.match(code.shape(end + 1, end + _LONGEST_FORM) + " ; "):
+            if test[3] not in ("=", "<>", "!=", "IN") or _CUTTING.search(self._whole):
+                self.patterns.update(at for at, key in enumerate(test[0].split(), end + 1) if key == "'")
+            return COMPUTED if test[0].endswith("ESCAPE ") else NONE
+        self._is_used = True
         if before in ("BY", ",") and self._clauses[start] in ("GROUP", "ORDER"):
             # An aggregate WITHIN GROUP returns what it sorts.
             only_sorts = self._ends_item(end) or after in ("ASC", "DESC", "NULLS")
@@ -176,11 +191,15 @@ class Flow:
         if after == "||" and code.text(end + 2, end + 3) in ("'...'", "';'"):
             return start, end + 2
         if before in ("THEN", "ELSE") and after in ("WHEN", "ELSE", "END"):
+            self._is_mixed = True
             return self._case_around(start, end)
         shape, text = self._call_around(start, end)
         opener = code.opener(start)
         is_whole = before in ("(", ",", "FROM") and after in (",", ")", "AS", "FROM", "FOR")
         if is_whole and (_KEEPS.fullmatch(shape) or _CUTS.fullmatch(text) or _JOINS_LINES.fullmatch(text)):
+            self._is_mixed |= shape.startswith("COALESCE") and text != "COALESCE(@,'')"
+            if shape.startswith("NULLIF"):
+                self.patterns.add(end + 2)
             return opener - (3 if code.qualifier(opener - 1) else 1), code.closer(opener)
         if (before, after) == ("(", ")") and code.key(start - 2) in _BEFORE_VALUE:
             return start - 1, end + 1
@@ -259,8 +278,3 @@ class Flow:
             self._clauses.append(current[opener])
             if key in code.brackets:
                 current[at] = "FROM" if key == "(" and self._is_table(at) else ""
-
-
-def _may_be_cut(name: str) -> bool:
-    """The server cuts names to 63 bytes of its own encoding, so that two spellings can be one alias."""
-    return len(name) > (63 if name.isascii() else 15)

@@ -1,5 +1,6 @@
 """Follows a piece of code into everything that it may run, one round trip for each level of calls."""
 
+import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -8,8 +9,16 @@ from kingbase_mcp.engines.pacing import in_thread_if_large
 from kingbase_mcp.engines.postgres.dialect import Dialect
 from kingbase_mcp.engines.postgres.guard.bodies import read_body
 from kingbase_mcp.engines.postgres.guard.catalogs import is_harmless_member, system_effects, vendor_effects
-from kingbase_mcp.engines.postgres.guard.code import Code, Effect, Mention, Use, Verdict
-from kingbase_mcp.engines.postgres.guard.compiled import RUNS_ITS_ARGUMENTS
+from kingbase_mcp.engines.postgres.guard.code import (
+    Code,
+    Effect,
+    Mention,
+    Use,
+    Verdict,
+    forbidden,
+    may_be_cut,
+)
+from kingbase_mcp.engines.postgres.guard.compiled import RUNS_ITS_ARGUMENTS, RUNS_REMOTE_SQL
 from kingbase_mcp.engines.postgres.guard.credentials import (
     USERS_VIEW,
     Risk,
@@ -19,11 +28,17 @@ from kingbase_mcp.engines.postgres.guard.credentials import (
     risks,
     sensitive_sources,
 )
-from kingbase_mcp.engines.postgres.guard.routines import JudgedRoutine, Routines
+from kingbase_mcp.engines.postgres.guard.inventory import Key
+from kingbase_mcp.engines.postgres.guard.routines import Found, JudgedRoutine, Routines, key_of
+from kingbase_mcp.engines.postgres.guard.sources import source_names
+from kingbase_mcp.errors import Refusal
 from kingbase_mcp.model.params import Param
 from kingbase_mcp.sql.lexer import NUMBER, Token, tokenize
+from kingbase_mcp.sql.syntax import words
 
 _DEEPEST_SQL_IN_SQL = 8
+_CALL_LIKE_SYNTAX = words("BY CUBE DECIMAL EXTRACT FILTER JOIN OVER ROLLUP SETS TRIM")
+_CLEARS_SNAPSHOT = words("PG_STAT_CLEAR_SNAPSHOT SYS_STAT_CLEAR_SNAPSHOT")
 
 
 class _Visit(NamedTuple):
@@ -31,7 +46,14 @@ class _Visit(NamedTuple):
     path: Collection[str] | None
     calls: tuple[str, ...] = ()
     allowed: bool = False
-    """It was reached through a function in ALLOW_FUNCTIONS."""
+    """It was reached through a function or view in ALLOW_FUNCTIONS."""
+    is_view: bool = False
+    under_view: bool = False
+    """It is a view or was reached through one, so that the view's owner chose it."""
+    stored: bool = False
+    """It filled a materialized view, and is not run now."""
+    remote: bool = False
+    """It runs in another session, where no rollback of ours undoes it."""
 
 
 class Judge:
@@ -49,11 +71,15 @@ class Judge:
         """Planning writes nothing, but it does run functions that claim to be immutable or stable."""
         self._routines, self._dialect, self._allowed = routines, dialect, allowed
         self._params, self._shadowed, self._plans_only = params, shadowed, plans_only
-        self._seen: set[tuple[str, bool, bool]] = set()
+        self._seen: set[tuple[object, ...]] = set()
         self._verdict = Verdict()
         self._visits: list[_Visit] = []
         self._readers: list[tuple[_Visit, set[str], bool]] = []
         """The code that names a source of credentials, with those names and whether it is masked."""
+        self._views: dict[Code, list[Code]] = {}
+        """The definitions of the views that each code names."""
+        self.assumed: set[Key] = set()
+        """The names whose meaning the verdict rests on."""
         self.mentions: list[Mention] = []
         self.risks: list[Risk] = []
 
@@ -63,13 +89,28 @@ class Judge:
         while visits:
             mentions = [mention for visit in visits for mention in visit.code.mentions]
             self.mentions += mentions
-            found = await self._routines.find(mentions, self._dialect.syntax, self._verdict.assumed)
+            found = await self._routines.find(mentions, self._dialect.syntax, self.assumed)
             visits = await in_thread_if_large(size, partial(self._deeper, visits, found))
         for visit in self._visits:
-            self._note_sources(visit, await self._routines.views.read_by(visit.code))
+            if not visit.is_view:
+                self._note_sources(visit, self._views_of_sources(visit.code))
         if self._readers:
             self.risks = await in_thread_if_large(size, self._risks)
+        if self.risks and any(visit.code.names & _CLEARS_SNAPSHOT for visit in self._visits):
+            raise Refusal("Leave out pg_stat_clear_snapshot(): each call sees fresh statistics anyway.")
         return self._verdict
+
+    def _views_of_sources(self, code: Code) -> list[Token]:
+        """The definitions, written as CTEs, of the views that lead the code to a source of credentials."""
+        reached = dict.fromkeys(self._views.get(code, ()))
+        while more := [view for each in reached for view in self._views.get(each, ()) if view not in reached]:
+            reached |= dict.fromkeys(more)
+        readers = {view for view in reached if view.names & source_names(code.syntax.kingbase)}
+        while (
+            users := {view for view in reached if readers.intersection(self._views.get(view, ()))} - readers
+        ):
+            readers |= users
+        return [token for view in reached if view in readers for token in view.tokens]
 
     def _note_sources(self, visit: _Visit, views: list[Token]) -> None:
         code = Code([*views, *visit.code.tokens], visit.code.syntax) if views else visit.code
@@ -78,7 +119,8 @@ class Judge:
             return
         is_plain = "CURRENT_SETTING" in named and picks_rows(code, in_body=bool(visit.calls))
         masked = named - {"CURRENT_SETTING"} if is_plain else set(named)
-        if views and returns_source(Code(views, code.syntax), masked):
+        through_view = code if visit.under_view else Code(views, code.syntax)
+        if through_view.tokens and returns_source(through_view, masked):
             masked.add(USERS_VIEW)
         self._verdict.sensitive |= masked
         if not visit.allowed:
@@ -87,60 +129,91 @@ class Judge:
 
     def _risks(self) -> list[Risk]:
         """What a function returns can be computed on, unless the statement does nothing but call it."""
-        only_calls = len(self._visits) == 2 and is_one_call(self._visits[0].code)
+        only_calls = sum(not visit.is_view for visit in self._visits) == 2 and is_one_call(
+            self._visits[0].code
+        )
         found: list[Risk] = []
-        for (code, _, calls, _), named, is_masked in self._readers:
+        for (code, _, calls, *_), named, is_masked in self._readers:
             params = () if calls else self._params
             is_result = is_masked and (only_calls or not calls)
             found += risks(code, named, params, self._routines.row_functions, bool(calls), is_result)
         return found
 
-    def _deeper(self, visits: list[_Visit], found: dict[str | int, list[JudgedRoutine]]) -> list[_Visit]:
+    def _deeper(self, visits: list[_Visit], found: Found) -> list[_Visit]:
         return [deeper for visit in visits for deeper in self._inspect(visit, found)]
 
-    def _inspect(self, visit: _Visit, found: dict[str | int, list[JudgedRoutine]]) -> Iterator[_Visit]:
+    def _inspect(self, visit: _Visit, found: Found) -> Iterator[_Visit]:
         code = visit.code
-        effects = [*code.effects, *system_effects(code, self._dialect, self._shadowed)]
+        effects = [*code.effects, *system_effects(code, self._dialect, self._shadowed, visit.is_view)]
         self._visits.append(visit)
         if code.syntax.kingbase:
             effects += vendor_effects(code, self._allowed)
+        if visit.remote:
+            effects += self._unknown_calls(code)
         for effect in effects:
-            self._note(effect, visit.calls, visit.allowed)
+            self._note(effect, visit)
         for mention in code.mentions if found else ():
-            if mention.word in found:
-                for routine in _resolve(mention, code, found[mention.word], visit.path):
-                    yield from self._enter(visit, mention, routine)
+            for routine in _resolve(mention, code, found.get(key_of(mention), []), visit.path):
+                yield from self._enter(visit, mention, routine)
 
     def _enter(self, visit: _Visit, mention: Mention, routine: JudgedRoutine) -> Iterator[_Visit]:
         syntax = self._dialect.syntax
         if syntax.kingbase and is_harmless_member(visit.code.qualifier(mention.at), routine.name):
             return
-        calls = (*visit.calls, _label(mention, routine))
         names = routine.name.lower(), f"{routine.schema}.{routine.name}".lower()
-        allowed = visit.allowed or any(name in self._allowed for name in names)
+        is_view = routine.route == "view"
+        is_allowed = routine.supplied or any(name in self._allowed for name in names)
+        inner = visit._replace(
+            calls=(*visit.calls, _label(mention, routine)),
+            allowed=visit.allowed or is_allowed,
+            is_view=is_view,
+            stored=visit.stored or routine.stored,
+            under_view=visit.under_view or is_view,
+        )
         queries = self._literals(visit, mention) if routine.effect is RUNS_ITS_ARGUMENTS else None
+        if (
+            routine.effect is RUNS_REMOTE_SQL
+            and visit.under_view
+            and (queries := _remote_sql(visit, mention))
+        ):
+            inner = inner._replace(remote=True)
         if queries is not None:
-            if self._is_new(repr(queries), visit.path, allowed):
+            if self._is_new(repr(queries), inner):
                 for sql in queries:
-                    yield _Visit(read_body(tokenize(sql, syntax), syntax, False), visit.path, calls, allowed)
+                    yield inner._replace(code=read_body(tokenize(sql, syntax), syntax, False))
         elif routine.effect:
-            self._note(routine.effect, calls, allowed)
+            self._note(routine.effect, inner)
         if routine.code:
+            if is_view:
+                self._views.setdefault(visit.code, []).append(routine.code)
             # A body runs on its caller's search path, unless it sets its own.
             path = None if "SEARCH_PATH" in routine.code.names else visit.path
-            if self._is_new(routine.oid, path, allowed):
-                yield _Visit(routine.code, path, calls, allowed)
+            inner = inner._replace(code=routine.code, path=path)
+            if self._is_new(f"view {routine.oid}" if is_view else routine.oid, inner):
+                yield inner
 
-    def _is_new(self, what: str, path: Collection[str] | None, allowed: bool) -> bool:
-        key = what, path is None, allowed
+    def _is_new(self, what: str, visit: _Visit) -> bool:
+        key = what, visit.path is None, visit.allowed, visit.under_view, visit.stored, visit.remote
         is_new = key not in self._seen
         self._seen.add(key)
         return is_new
 
-    def _note(self, effect: Effect, calls: tuple[str, ...], allowed: bool) -> None:
+    def _note(self, effect: Effect, visit: _Visit) -> None:
+        if visit.stored or (effect.only_reads and visit.under_view):
+            return
+        if visit.remote:
+            effect = forbidden(f"{effect.does} in another session")
         self._verdict.escapes |= effect.escapes
-        if not allowed and (effect.escapes or not self._plans_only):
-            self._verdict.add(effect, calls)
+        if not visit.allowed and (effect.escapes or not self._plans_only):
+            self._verdict.add(effect, visit.calls)
+
+    def _unknown_calls(self, code: Code) -> Iterator[Effect]:
+        """Of another database's functions, only the built-in ones are known."""
+        for use, word, at in code.mentions:
+            if use is Use.CALL and code.is_call(at) and code.key(at) not in _CALL_LIKE_SYNTAX:
+                is_built_in = self._dialect.has(f"{word}()".lower())
+                if not is_built_in or code.qualifier(at) not in ("", *self._dialect.catalog_schemas):
+                    yield Effect(f"calls {word}()")
 
     def _literals(self, visit: _Visit, mention: Mention) -> list[str] | None:
         """The text arguments of a call; None unless every argument is a constant."""
@@ -163,7 +236,23 @@ class Judge:
         return texts
 
 
+def _remote_sql(visit: _Visit, mention: Mention) -> list[str] | None:
+    """The query of `dblink([connection,] query [, fail_on_error])`, if it is a literal."""
+    code = visit.code
+    if mention.use is not Use.CALL or len(visit.calls) >= _DEEPEST_SQL_IN_SQL:
+        return None
+    given = [(each.start, code.shape(each.start, each.stop)) for each in code.arguments(mention.at)]
+    texts = [(start, shape) for start, shape in given if shape not in ("TRUE", "FALSE")]
+    if not texts or not re.fullmatch("'( :: TEXT)?", texts[-1][1]):
+        return None
+    sql = code.constant(texts[-1][0], ())
+    is_query = sql and re.match(r"(?i)[\s(]*(SELECT|WITH|TABLE|VALUES|SHOW)\b", sql)
+    return [sql] if sql and is_query and ";" not in sql.rstrip("; \n") else None
+
+
 def _label(mention: Mention, routine: JudgedRoutine) -> str:
+    if routine.route == "view":
+        return f"{routine.name} (a view)"
     if routine.route == "operator":
         return f"{routine.name}() of the operator {mention.word}"
     return f"a cast to {mention.word}" if routine.route == "type" else f"{routine.name}()"
@@ -176,6 +265,7 @@ _ROUTES = {
     Use.OPERATOR: ("operator",),
     Use.TYPE: ("type",),
     Use.OID: ("oid",),
+    Use.RELATION: ("view",),
 }
 
 
@@ -186,6 +276,11 @@ def _resolve(
     use, _, at = mention
     routines = [routine for routine in routines if routine.route in _ROUTES[use]]
     qualifier = code.qualifier(at)
+    if use is Use.RELATION:
+        schemas = [qualifier] if qualifier else path
+        if schemas is None or may_be_cut(qualifier):
+            return routines
+        return [view for view in routines if view.schema.lower() in map(str.lower, schemas)]
     if use is Use.FIELD:
         return [routine for routine in routines if _can_be_field(routine, code, qualifier)]
     if use is Use.BARE:

@@ -1,4 +1,4 @@
-"""Asks the catalog what a word may run: functions, operators' functions, casts and domains' checks."""
+"""Asks the catalog what a word may run: functions, operators' functions, casts, checks and views."""
 
 import re
 from collections.abc import Collection
@@ -6,18 +6,20 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import Literal, NamedTuple, cast
 
-from kingbase_mcp.engines.cache import TtlCache
 from kingbase_mcp.engines.postgres.database import Postgres, Query
 from kingbase_mcp.engines.postgres.dialect import FIRST_USER_OID
 from kingbase_mcp.engines.postgres.guard.bodies import PROCEDURAL_LANGUAGES, UNREADABLE, read_body
-from kingbase_mcp.engines.postgres.guard.code import CALL, Code, Effect, Mention, Use
+from kingbase_mcp.engines.postgres.guard.code import Code, Effect, Mention, Use
 from kingbase_mcp.engines.postgres.guard.compiled import UNKNOWN, effect_of
-from kingbase_mcp.engines.postgres.guard.sources import VERSION, Views
+from kingbase_mcp.engines.postgres.guard.inventory import Inventory, Key, Kind
+from kingbase_mcp.engines.postgres.guard.sources import source_names
 from kingbase_mcp.errors import Refusal
 from kingbase_mcp.sql.lexer import tokenize
 from kingbase_mcp.sql.syntax import Syntax
 
-FoundAs = Literal["function", "operator", "type", "oid"]
+FoundAs = Literal["function", "operator", "type", "oid", "view"]
+_KINDS: dict[Use, Kind] = {Use.OPERATOR: "operator", Use.RELATION: "view"}
+_MOST_REMEMBERED = 20_000
 
 # Objects from oid 16384 on were made after initdb, and namespace 11 is the catalog, which extensions add to.
 # <same x> is true where x is the word that was asked for.
@@ -44,7 +46,7 @@ WITH wanted AS (SELECT unnest(CAST($1 AS _text)) AS word), found AS (
   FROM pg_proc p WHERE p.oid = ANY($2)
 )
 SELECT word, route, n.nspname, hidden, p.oid, p.proname, lower(l.lanname), p.provolatile, p.prosrc,
-  p.xmin, CASE WHEN route = 'function' AND CAST('internal' AS regtype) = ANY(p.proargtypes) THEN 1 END,
+  CASE WHEN route = 'function' AND CAST('internal' AS regtype) = ANY(p.proargtypes) THEN 1 END,
   CASE WHEN a.aggfnoid IS NULL THEN p.pronargs - p.pronargdefaults ELSE 0 END,
   CASE WHEN p.provariadic = 0 AND a.aggfnoid IS NULL {needs pg_proc.prokind: AND p.prokind <> 'p' |}
     THEN p.pronargs END,
@@ -70,6 +72,15 @@ FROM unnest(CAST($1 AS _text)) AS wanted(word) JOIN pg_type t ON <same t.typname
 JOIN pg_namespace n ON n.oid = t.typnamespace WHERE t.typtype = 'd' AND t.oid >= 16384
 """
 
+_VIEWS = """
+SELECT word, n.nspname, c.oid, c.relname,
+  concat('WITH ', quote_ident(c.relname), ' AS (', rtrim(pg_get_viewdef(c.oid, true), ';'), ');'),
+  CASE WHEN c.relkind = 'm' THEN 'stored' WHEN EXISTS (SELECT 1 FROM pg_depend d
+    WHERE d.classid = c.tableoid AND d.objid = c.oid AND d.deptype = 'e') THEN 'extension' END
+FROM unnest(CAST($1 AS _text)) AS wanted(word) JOIN pg_class c ON <same c.relname>
+JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.relkind IN ('v', 'm') AND c.oid >= 16384
+"""
+
 
 class _Found(NamedTuple):
     word: str
@@ -81,7 +92,6 @@ class _Found(NamedTuple):
     language: str
     volatility: str
     source: str | None
-    version: str
     uncallable: str | None
     fewest: str
     most: str | None
@@ -107,6 +117,17 @@ class JudgedRoutine:
     takes_row: bool = False
     hidden: bool = False
     """A built-in has the same signature, and wins a plain call."""
+    stored: bool = False
+    """It is a materialized view, so that reading it runs nothing."""
+    supplied: bool = False
+    """It is a view that came with the server or an extension, and is meant to be read."""
+
+
+Found = dict[tuple[Kind, str | int], list[JudgedRoutine]]
+
+
+def key_of(mention: Mention) -> tuple[Kind, str | int]:
+    return _KINDS.get(mention.use, "routine"), mention.word
 
 
 @dataclass(slots=True)
@@ -114,80 +135,85 @@ class _Entry:
     """What the catalog had under one word."""
 
     routines: list[JudgedRoutine] = field(default_factory=list)
-    versions: list[str] = field(default_factory=list)
-    """Those of its rows in pg_proc."""
-    has_body: bool = False
+    rests_on: set[Key] = field(default_factory=set)
+    """The functions and schemas that the word led to."""
 
 
 class Routines:
-    def __init__(self, database: Postgres, views: Views) -> None:
-        """`views` is brought up to date in the round trips that are made here anyway."""
-        self._database, self.views = database, views
-        self._known: TtlCache[str | int, _Entry] = TtlCache()
-        self.row_functions: set[str | int] = set()
-        """The words seen so far that name a function which takes a whole row."""
-
-    def forget(self) -> None:
-        self._known.clear()
+    def __init__(self, database: Postgres, inventory: Inventory | None = None) -> None:
+        """With an inventory, only the words that it lists are looked up."""
+        self._database, self._inventory = database, inventory
+        self._known: dict[tuple[Kind, str | int], _Entry] = {}
+        self.row_functions: set[str] = set(inventory.row_functions if inventory else ())
+        """In lower case, the words seen so far that name a function which takes a whole row."""
 
     def recall(
-        self, mentions: Collection[Mention], assumed: dict[str, list[str]]
-    ) -> tuple[dict[str | int, list[JudgedRoutine]], list[str | int]]:
-        """What `find` can answer from memory, and the words that it would have to look up."""
-        found: dict[str | int, list[JudgedRoutine]] = {}
+        self, mentions: Collection[Mention], assumed: set[Key]
+    ) -> tuple[Found, list[tuple[Kind, str | int]]]:
+        """What `find` can answer from memory, and what it would have to look up."""
+        found: Found = {}
         unknown = []
-        for use, word, _ in mentions:
-            known = self._known.get(word)
-            if known is None:
-                unknown.append(word)
+        for key in set(map(key_of, mentions)):
+            kind, word = key
+            if isinstance(word, str):
+                assumed.add((kind, word))
+                if self._inventory and not self._inventory.lists(kind, word):
+                    continue
+            if (known := self._known.get(key)) is None:
+                unknown.append(key)
                 continue
+            assumed |= known.rests_on
             if known.routines:
-                found[word] = known.routines
-            if known.has_body or (use is CALL and not known.versions):
-                assumed[str(word)] = known.versions
+                found[key] = known.routines
         return found, unknown
 
-    async def find(
-        self, mentions: Collection[Mention], syntax: Syntax, assumed: dict[str, list[str]]
-    ) -> dict[str | int, list[JudgedRoutine]]:
-        """By each mention's word; nothing for a word whose routines are all harmless.
-
-        `assumed` gets the remembered names that a developer may have just created or replaced.
-        """
+    async def find(self, mentions: Collection[Mention], syntax: Syntax, assumed: set[Key]) -> Found:
+        """Nothing for a word whose routines are all harmless. `assumed` gets what the answer rests on."""
         found, unknown = self.recall(mentions, assumed)
-        if missing := {word: _Entry() for word in unknown}:
+        if missing := {key: _Entry() for key in unknown}:
             await self._fill(missing, syntax)
-            for word, entry in missing.items():
+            if len(self._known) > _MOST_REMEMBERED:
+                self._known.clear()
+            for key, entry in missing.items():
                 if any(routine.takes_row and 1 in routine.arguments for routine in entry.routines):
-                    self.row_functions.add(word)
+                    self.row_functions.add(str(key[1]).lower())
                 if any(routine.effect or routine.code for routine in entry.routines):
-                    found[word] = entry.routines
+                    found[key] = entry.routines
+                    entry.rests_on.update(("schema", routine.schema) for routine in entry.routines)
                 else:
                     entry.routines = []
-                self._known.put(word, entry)
+                assumed |= entry.rests_on
+            self._known |= missing
         return found
 
-    async def _fill(self, wanted: dict[str | int, _Entry], syntax: Syntax) -> None:
-        names = [word for word in wanted if isinstance(word, str)]
-        oids = [word for word in wanted if isinstance(word, int)]
+    async def _fill(self, wanted: dict[tuple[Kind, str | int], _Entry], syntax: Syntax) -> None:
+        names = list({word for kind, word in wanted if isinstance(word, str) and kind != "view"})
+        relations = [str(word) for kind, word in wanted if kind == "view"]
+        oids = [word for _, word in wanted if isinstance(word, int)]
         # How these are folded depends on the server's settings and encoding.
-        any_case = syntax.kingbase or not "".join(names).isascii()
-        functions, domains, version = await self._database.fetch(
+        any_case = syntax.kingbase or not "".join(names + relations).isascii()
+        functions, domains, views = await self._database.fetch(
             Query(_matching(_FUNCTIONS, any_case), (names, oids)),
             Query(_matching(_DOMAINS, any_case), (names,)),
-            VERSION,
+            Query(_matching(_VIEWS, any_case), (relations,)),
         )
-        await self.views.update(version, syntax)
         for row in map(_Found._make, functions):
-            entry = wanted[int(row.word) if row.route == "oid" else row.word]
-            if not row.uncallable:
+            kind: Kind = "operator" if row.route == "operator" else "routine"
+            entry = wanted.get((kind, int(row.word) if row.route == "oid" else row.word))
+            if entry and not row.uncallable:
                 entry.routines.append(_routine(row, syntax))
-            if row.route == "function":
-                entry.versions.append(row.version)
-                entry.has_body |= bool(row.definition) and int(row.oid) >= FIRST_USER_OID
+                entry.rests_on.add(("routine", row.name))
         for word, schema, oid, checks in cast(list[tuple[str, ...]], domains):
             code = Code(tokenize(checks, syntax), syntax)
-            wanted[word].routines.append(JudgedRoutine("type", schema, oid, word, code=code))
+            if entry := wanted.get(("routine", word)):
+                entry.routines.append(JudgedRoutine("type", schema, oid, word, code=code))
+        dialect = await self._database.dialect()
+        for word, schema, oid, name, definition, origin in cast(list[tuple[str, ...]], views):
+            view = JudgedRoutine("view", schema, oid, name, stored=origin == "stored")
+            view.supplied = origin == "extension" or dialect.is_built_in(schema)
+            if not (view.supplied and name.upper() in source_names(syntax.kingbase)):
+                view.code = Code(tokenize(definition, syntax), syntax)
+            wanted["view", word].routines.append(view)
 
 
 @cache
