@@ -35,7 +35,7 @@ class Effect(NamedTuple):
     """No mode allows it."""
     advice: str = ""
     only_reads: bool = False
-    """The owner of a view may expose what it reads."""
+    """It leaves nothing behind, so the owner of a view may choose it."""
 
 
 def forbidden(does: str, advice: str = "") -> Effect:

@@ -37,6 +37,8 @@ _EFFECTS = {
     r"nextval(_oid)?": Effect("advances a sequence", Mode.READWRITE, escapes=False),
     r"setval(3?_oid)?": Effect("sets a sequence", Mode.READWRITE),
     r"pg_notify": Effect("sends a notification", Mode.READWRITE, escapes=False),
+    # These are released after each read.
+    r"pg_(try_)?advisory_(un)?lock\w*": UNKNOWN._replace(only_reads=True),
     r"pg_(try_)?advisory_xact_lock\w*": Effect("takes a lock", Mode.READWRITE, escapes=False),
     r"(be_)?(lo_(creat|create|from_bytea|put)|lowrite)": Effect(
         "writes a large object", Mode.READWRITE, escapes=False
