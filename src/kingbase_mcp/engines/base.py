@@ -11,7 +11,7 @@ from kingbase_mcp.model.changes import Effects
 from kingbase_mcp.model.params import Param
 from kingbase_mcp.model.report import Report
 from kingbase_mcp.model.result import Budget, Result, Sink, TypedColumns
-from kingbase_mcp.model.schema import CatalogStamp, Inventory, Name, Routine, Statistics, Table
+from kingbase_mcp.model.schema import CatalogStamp, Inventory, Name, Routine, Statistics, Table, ValueMatch
 from kingbase_mcp.settings.database import DatabaseSettings
 from kingbase_mcp.sql.statements import Statement
 from kingbase_mcp.sql.syntax import Syntax
@@ -96,6 +96,10 @@ class Catalog(ABC):
     @abstractmethod
     async def stamp(self, names: Sequence[Name], thorough: bool) -> CatalogStamp:
         """Row estimates for `names`, and signs of a change in the inventory, in one round trip."""
+
+    async def find_values(self, values: Sequence[str]) -> list[ValueMatch]:
+        """The columns known to hold any of them, in any letter case, without reading a table."""
+        return []
 
     async def routines(self, name: Name) -> list[Routine]:
         """Every overload, whatever the letter case."""

@@ -192,6 +192,14 @@ class Inventory(NamedTuple):
     """How many relations were left out because the account may not read them."""
 
 
+class ValueMatch(NamedTuple):
+    """A column that is known to hold a value, which is spelled as it is stored."""
+
+    table: Name
+    column: str
+    value: str
+
+
 class CatalogStamp(NamedTuple):
     """What is worth asking afresh at every search. Each stamp changes when what it covers does."""
 

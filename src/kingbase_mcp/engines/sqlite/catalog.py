@@ -10,6 +10,7 @@ from sys import intern
 from typing import Any
 
 from kingbase_mcp.engines.base import Catalog, TableType
+from kingbase_mcp.engines.lookup import unquote
 from kingbase_mcp.engines.pacing import paced
 from kingbase_mcp.engines.sqlite.ddl import TABLE, comments_in
 from kingbase_mcp.engines.sqlite.describe import describe
@@ -19,7 +20,18 @@ from kingbase_mcp.engines.sqlite.relations import SCHEMA, Estimator, Relation, l
 from kingbase_mcp.engines.sqlite.statistics import statistics
 from kingbase_mcp.errors import Failure
 from kingbase_mcp.model.result import Budget, Result
-from kingbase_mcp.model.schema import CatalogStamp, ForeignKey, Inventory, Item, Name, Statistics, Table
+from kingbase_mcp.model.schema import (
+    CatalogStamp,
+    ForeignKey,
+    Inventory,
+    Item,
+    Name,
+    Statistics,
+    Table,
+    ValueMatch,
+)
+from kingbase_mcp.sql.lexer import STRING, string_of, tokenize
+from kingbase_mcp.sql.syntax import SQLITE
 
 # As one value, since every row that is fetched hands the interpreter's lock back and forth.
 _COLUMNS = "SELECT json_group_array(json_array(name, type, pk)) FROM pragma_table_xinfo(?) WHERE hidden <> 1"
@@ -86,9 +98,28 @@ class SqliteCatalog(Catalog):
     async def stamp(self, names: Sequence[Name], thorough: bool) -> CatalogStamp:
         return await self._pool.run(lambda connection: stamp(connection, names))
 
+    async def find_values(self, values: Sequence[str]) -> list[ValueMatch]:
+        return await self._pool.run(lambda connection: list(_allowed_values(connection, values)))
+
 
 def _is_here(name: Name) -> bool:
     return name.schema in (None, SCHEMA)
+
+
+def _allowed_values(connection: sqlite3.Connection, values: Sequence[str]) -> Iterator[ValueMatch]:
+    """SQLite keeps no common values, and its enums are checks: `CHECK (status IN ('new', 'paid'))`."""
+    wanted = {value.lower() for value in values}
+    spelled = [value.replace("'", "''") for value in wanted]
+    names = [found.name for found in listed(connection) if any(map(found.sql.lower().__contains__, spelled))]
+    for table in describe(connection, names).values():
+        columns = {column.name.lower(): column.name for column in table.columns}
+        for check in (constraint for constraint in table.constraints if constraint.kind == "check"):
+            _, _, subject, *rest = tokenize(check.definition, SQLITE)
+            column = columns.get(unquote(subject.text).lower())
+            if column and rest[0].key == "IN":
+                for value in (string_of(token, SQLITE) or "" for token in rest if token.kind is STRING):
+                    if value.lower() in wanted:
+                        yield ValueMatch(Name(SCHEMA, table.name), column, value)
 
 
 def stamp(connection: sqlite3.Connection, names: Sequence[Name]) -> CatalogStamp:

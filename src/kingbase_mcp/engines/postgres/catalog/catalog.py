@@ -10,7 +10,7 @@ from kingbase_mcp.engines.base import Catalog, TableType
 from kingbase_mcp.engines.postgres.catalog import description, inventory, statistics
 from kingbase_mcp.engines.postgres.database import Postgres, Query
 from kingbase_mcp.model.result import Budget, Result
-from kingbase_mcp.model.schema import CatalogStamp, Inventory, Name, Routine, Statistics, Table
+from kingbase_mcp.model.schema import CatalogStamp, Inventory, Name, Routine, Statistics, Table, ValueMatch
 from kingbase_mcp.sql.redaction import mask_secrets
 
 KINDS: dict[TableType, str] = {"all": "rpfvm", "table": "rpf", "view": "vm"}
@@ -107,6 +107,9 @@ class PostgresCatalog(Catalog):
 
     async def stamp(self, names: Sequence[Name], thorough: bool) -> CatalogStamp:
         return await inventory.stamp(self._database, names, thorough)
+
+    async def find_values(self, values: Sequence[str]) -> list[ValueMatch]:
+        return await statistics.find_values(self._database, values)
 
     async def routines(self, name: Name) -> list[Routine]:
         (rows,) = await self._database.fetch(Query(ROUTINES, (name.name, name.schema)))

@@ -16,10 +16,11 @@ from kingbase_mcp.engines.figures import (
     short_value,
 )
 from kingbase_mcp.engines.postgres.catalog.description import ESTIMATED_ROWS, TARGET
+from kingbase_mcp.engines.postgres.catalog.inventory import SCHEMAS
 from kingbase_mcp.engines.postgres.database import Postgres, Query
 from kingbase_mcp.engines.postgres.wire.protocol import Step
 from kingbase_mcp.model.result import Budget, Result, Row
-from kingbase_mcp.model.schema import Statistics
+from kingbase_mcp.model.schema import Name, Statistics, ValueMatch
 from kingbase_mcp.sql.quoting import quote_name
 from kingbase_mcp.sql.syntax import Syntax
 
@@ -76,6 +77,25 @@ WHERE a.attnum > 0 AND NOT a.attisdropped
 ORDER BY a.attnum
 """
 
+# This only narrows them down. A cast to text[] would fail on a list whose type has another delimiter.
+LISTS_WITH_TEXT = """
+SELECT schemaname, tablename, attname, common, bounds FROM (
+  SELECT schemaname, tablename, attname, CAST(most_common_vals AS text) AS common,
+    CAST(histogram_bounds AS text) AS bounds
+  FROM pg_stats WHERE schemaname = ANY($1) AND avg_width < 200) s
+WHERE concat(common, bounds) ILIKE ANY($2) ORDER BY 1, 2, 3 LIMIT 1000
+"""
+
+ENUM_COLUMNS = """
+SELECT n.nspname, c.relname, a.attname, e.enumlabel
+FROM pg_enum e JOIN pg_type t ON e.enumtypid IN (t.oid, t.typelem, t.typbasetype)
+  JOIN pg_attribute a ON a.atttypid = t.oid AND NOT a.attisdropped
+  JOIN pg_class c ON c.oid = a.attrelid JOIN pg_namespace n ON n.oid = c.relnamespace
+WHERE n.nspname = ANY($1) AND CAST(e.enumlabel AS text) ILIKE ANY($2)
+  AND c.relkind IN ('r', 'p', 'f', 'm') AND has_column_privilege(c.oid, a.attnum, 'SELECT')
+ORDER BY 1, 2, 3 LIMIT 1000
+"""
+
 SAMPLE = Budget(rows=1000, characters=2_000_000, cell=200)
 ENDS = Budget(rows=1, characters=SAMPLE.characters, cell=SAMPLE.cell)
 ROUNDING = 1e-6
@@ -125,6 +145,27 @@ async def read(database: Postgres, lookup_params: tuple[str, Sequence[str]]) -> 
     if 0 < len(columns) < len(listed):
         found_out.basis = f"{left_out(len(listed) - len(columns))} {found_out.basis}"
     return found_out
+
+
+async def find_values(database: Postgres, values: Sequence[str]) -> list[ValueMatch]:
+    dialect = await database.dialect()
+    (listed,) = await database.fetch(Query(SCHEMAS))
+    schemas = [name for _, name in listed if not dialect.is_built_in(str(name))]
+    # A list's text escapes quotes and backslashes, so anything may stand in their place.
+    patterns = ["%" + re.sub(r'[\\"]', "%", value) + "%" for value in values]
+    labels, lists = await database.fetch(
+        Query(ENUM_COLUMNS, (schemas, patterns)), Query(LISTS_WITH_TEXT, (schemas, patterns))
+    )
+    known = [(row, [str(row[3])]) for row in labels]
+    known += [(row, _elements(row[3] or "", ",") + _elements(row[4] or "", ",")) for row in lists]
+    wanted = {value.lower() for value in values}
+    found = (
+        ValueMatch(Name(schema, str(table)), str(column), value)
+        for (schema, table, column, *_), held in known
+        for value in held
+        if value.rstrip().lower() in wanted
+    )
+    return list(dict.fromkeys(found))
 
 
 def _column(row: Row) -> _Column:
