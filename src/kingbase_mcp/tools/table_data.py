@@ -9,11 +9,13 @@ from kingbase_mcp.sql.syntax import Syntax
 from kingbase_mcp.tools.base import Call, Offset, Reply, SqlText, TableArguments, tool
 
 LONGEST_CELL = 200
+FIRST_LOOK_CHARACTERS = 8000
+"""Where a page stops if no limit was given."""
 MOST_TIE_BREAKERS = 32
 
 
 class TableDataArguments(TableArguments):
-    limit: int = Field(100, ge=1, description="Rows, 100 by default")
+    limit: int = Field(100, ge=1, description="Rows, up to 100 by default")
     offset: Offset = 0
     where: SqlText = Field("", description="Condition, without WHERE")
     order_by: SqlText = Field("", description="Columns, without ORDER BY")
@@ -27,6 +29,10 @@ async def table_data(call: Call, args: TableDataArguments) -> Reply:
     unreadable = sum(not column.readable for column in table.columns)
     head = f"{left_out(unreadable)}\n" if unreadable else ""
     budget = call.budget(args.limit, LONGEST_CELL)
+    if "limit" not in args.model_fields_set:
+        # A very wide table needs more, or some of its columns would be left out.
+        room = max(FIRST_LOOK_CHARACTERS, len(table.columns) * LONGEST_CELL // 4)
+        budget = budget._replace(characters=min(budget.characters, room))
     budget = budget._replace(characters=budget.characters - len(head))
     size = len(args.where) + len(args.order_by)
     select = await in_thread_if_large(size, lambda: _select(table, args, engine.syntax))
