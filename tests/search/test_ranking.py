@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from benchmarks.search.sets import load, read_tables
 from kingbase_mcp.model.schema import Item
 from kingbase_mcp.search.index import SearchIndex
-from kingbase_mcp.search.searcher import answer
+from kingbase_mcp.search.selection import answer
 from kingbase_mcp.search.words import initials, stem, words
 
 BYSTANDERS = "language: a\norganic: b\ncorporate: c"
@@ -26,8 +26,8 @@ def guesses(*tables):
     index = index_of(*tables)
     return {
         f"{index.items[source].name}.{column}>{index.items[target].name}.{key}"
-        for source, (column,), target, (key,), guessed in index.joins.among(range(len(tables)))
-        if guessed
+        for source, (column,), target, (key,), basis, _ in index.joins.among(range(len(tables)))
+        if basis == "guessed"
     }
 
 
@@ -107,6 +107,44 @@ def test_two_link_tables_in_a_row_are_added():
     assert len(found.conditions) == 3
 
 
+def test_a_long_path_between_hits_is_whole():
+    index = index_of(
+        "album: id*", "a: id*, p>album", "b: id*, p>a", "c: id*, p>b", "d: p>c, q>buyer", "buyer: id*"
+    )
+    assert {item.name for item in answer(index, "album buyers", limit=2).links} == {"a", "b", "c", "d"}
+
+
+@pytest.mark.parametrize("column", ["tenant_id", "created_by", "update_user_id"])
+def test_a_shared_tenant_or_author_is_no_path(column):
+    index = index_of("x: id*", f"album: id*, {column}>x", f"buyer: id*, {column}>x")
+    assert answer(index, "album buyers", limit=2).links == []
+
+
+@pytest.mark.parametrize("question", ["rental_rate", "average rental rate"])
+def test_the_table_that_owns_a_column_comes_first(question):
+    index = index_of("rental: id*, rental_date, f>film", "film: id*, rental_rate", BYSTANDERS)
+    assert names(index, question)[0] == "film"
+
+
+def test_a_table_that_others_hang_on_beats_its_equal():
+    index = index_of("a_item: id*", "zz_item: id*", *(f"t{n}: p>zz_item" for n in range(3)))
+    assert names(index, "items")[0] == "zz_item"
+
+
+def test_only_what_changed_is_indexed_again_and_the_result_is_the_same(monkeypatch):
+    items, questions = load()
+    earlier = asyncio.run(SearchIndex.build(items))
+    changed = [Item("shop", "a"), replace(items[0], comment="zebra"), *map(replace, items[1:-1])]
+    fresh, added, add = asyncio.run(SearchIndex.build(changed)), [], SearchIndex._add
+    monkeypatch.setattr(
+        SearchIndex, "_add", lambda index, at: (added.append(index.items[at]), add(index, at))
+    )
+    updated = asyncio.run(SearchIndex.build(changed, earlier=earlier))
+    assert added == changed[:2]
+    for question in ["zebra", items[-1].name, *(question for question, _ in questions["tuning"])]:
+        assert answer(updated, question) == answer(fresh, question)
+
+
 def test_shards_do_not_crowd_out_other_tables():
     index = index_of(*(f"sales_{year}: amount, region" for year in range(1900, 2000)), "sales_region_boss: x")
     assert "sales_region_boss" in names(index, "sales amount by region")
@@ -128,6 +166,18 @@ def test_shards_do_not_crowd_out_other_tables():
         (["a: id*, name, code", "b: id*, name, code"], set()),
         (["aa_user: id*", "bb_user: id*", "post: id*, user_id"], set()),
         (["city: id*", "car: id*", "trip: id*, city_id, c>car"], set()),
+        (["sy_dept: id*, leader_user_id", "sy_users: id*, dept_id"],
+         {"sy_dept.leader_user_id>sy_users.id", "sy_users.dept_id>sy_dept.id"}),
+        (["sy_users 用户信息表: id* 用户ID", "sy_message 站内信: id* 用户ID"], set()),
+        (["in_config: id*", "in_file_config: id*", "in_file: id*, config_id", "in_file_part: id*, config_id"],
+         {"in_file.config_id>in_file_config.id", "in_file_part.config_id>in_file_config.id"}),
+        (["goods: id*", "order_goods: id*, goods_id", "order_log: id*, goods_id"],
+         {"order_goods.goods_id>goods.id", "order_log.goods_id>goods.id"}),
+        (["users: id*", "social_user: id*", "social_bind: id*, user_id, social_user_id"],
+         {"social_bind.user_id>users.id", "social_bind.social_user_id>social_user.id"}),
+        (["wallet: id*", "wallet_transaction: id*", "event: id*, transaction_id"], set()),
+        (["customer: id*", "event: id*, external_customer_id"], set()),
+        (["menu: id*, parent_id"], {"menu.parent_id>menu.id"}),
     ],
 )  # fmt: skip
 def test_joins_are_guessed_only_where_names_tell(tables, expected):

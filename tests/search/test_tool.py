@@ -14,8 +14,8 @@ def search(client, query, **arguments):
 
 def test_hits_have_rows_and_columns_and_come_with_their_link_table(client):
     assert search(client, "email of customers and price of products", schema="public", limit=2) == [
-        "public.product: title, list_price +1",
-        "public.customer ~250 rows: full_name, email +1",
+        "public.product: id, title, list_price",
+        "public.customer ~250 rows: id, full_name, email",
         "link tables: public.x9",
         "joins:",
         "x9.buyer = customer.id",
@@ -75,6 +75,7 @@ def test_only_what_the_account_may_read_is_searched(shop):
             "public.customer ~250 rows: full_name",
             "public.x9: buyer, thing",
             "(not searched: 7 tables or views without SELECT privilege)",
+            "nothing matched: email, product, 患者",
         ]
 
 
@@ -92,9 +93,9 @@ def test_every_change_shows_in_the_next_search(blank):
     ]
     with serve(blank.env) as client:
         for change, query, expected in changes:
-            assert expected not in client.ok("kb_search", query=query)
+            assert expected not in client.ok("kb_search", query=query).partition("nothing matched")[0]
             blank.run(change)
-            assert expected in client.ok("kb_search", query=query)
+            assert expected in client.ok("kb_search", query=query).partition("nothing matched")[0]
 
 
 def test_a_large_catalog_shows_new_tables_at_once_and_comments_after_a_while(blank, monkeypatch):
@@ -121,7 +122,7 @@ def test_work_that_changes_no_name_keeps_the_index(blank, monkeypatch):
             CREATE TEMP VIEW seen AS TABLE more;
             CREATE FUNCTION pg_temp.f() RETURNS int LANGUAGE sql AS 'SELECT 1';
             COMMENT ON FUNCTION pg_temp.f() IS 'x'""")
-        assert search(client, "zebra scratch") == ["public.zebra: id"]
+        assert search(client, "zebra scratch") == ["public.zebra: id", "nothing matched: scratch"]
 
 
 def test_an_extensions_views_are_left_out(blank):
@@ -170,8 +171,8 @@ def test_sqlite(tmp_path):
         """)
         with serve({"DB_URL": f"sqlite:///{tmp_path}/school.db"}) as client:
             assert set(search(client, "pupil 学分", limit=2)) == {
-                "main.Pupil ~1 rows: Name +1",
-                "main.t7 ~0 rows: v (学分) +1 -- 课程表",
+                "main.Pupil ~1 rows: Id, Name",
+                "main.t7 ~0 rows: k, v (学分) -- 课程表",
                 "link tables: main.pc",
                 "joins:",
                 "pc.p = Pupil.Id",

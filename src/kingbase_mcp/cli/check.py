@@ -15,6 +15,7 @@ from kingbase_mcp.engines.base import Engine
 from kingbase_mcp.errors import Failure, SettingsError
 from kingbase_mcp.model.schema import Item
 from kingbase_mcp.render.errors import explain_failure
+from kingbase_mcp.search.notes import stale_notes
 from kingbase_mcp.server.dispatch import Dispatcher
 from kingbase_mcp.server.service import Service
 
@@ -58,6 +59,7 @@ async def _check_all(service: Service) -> int:
             engine = database.engine_for(LOCAL_CALLER)
             await _describe(engine)
             failures += await _prepare_declared(service, name, engine)
+            failures += await _check_notes(engine)
             failures += await _try_tools(dispatcher, name, engine)
         except Failure as failure:
             failures += 1
@@ -88,6 +90,16 @@ async def _prepare_declared(service: Service, database: str, engine: Engine) -> 
             outcome = f"FAILED: {explain_failure(failure)}"
         _show(sql.key, outcome)
     return failures
+
+
+async def _check_notes(engine: Engine) -> int:
+    """Returns how many notes are about things that are not there."""
+    if not engine.settings.notes_file:
+        return 0
+    faults = await stale_notes(engine, (await engine.catalog.inventory()).items)
+    for outcome in [f"FAILED: {fault}" for fault in faults] or ["ok"]:
+        _show("notes", outcome)
+    return len(faults)
 
 
 async def _try_tools(dispatcher: Dispatcher, database: str, engine: Engine) -> int:

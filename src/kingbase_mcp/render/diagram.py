@@ -24,7 +24,8 @@ _KEY_MARK = re.compile(r"(?:pk|fk|uk)\b", re.IGNORECASE | re.ASCII)
 def diagram(index: SearchIndex, schema: str, characters: int) -> str:
     """Always a whole diagram. To fit, it drops all columns but keys, then the least joined tables."""
     tables = [at for at, item in enumerate(index.items) if item.schema == schema and item.arguments is None]
-    tables.sort(key=lambda at: (-len(index.joins.neighbours[at]), index.items[at].name))
+    joins = index.joins
+    tables.sort(key=lambda at: (-joins.referrers[at] - len(joins.outgoing[at]), index.items[at].name))
     for keys_only in False, True:
         parts = list(_fitting(_parts(index, tables, keys_only), characters - NOTE_ROOM))
         if len(parts) == len(tables):
@@ -81,7 +82,7 @@ def _entity(item: Item, keys_only: bool) -> Iterator[str]:
 
 def _line(source: Item, target: Item, join: Join) -> str:
     many = "|o" if set(join.columns) == set(source.primary_key) else "}o"
-    stroke, doubt = ("..", " - guess") if join.guessed else ("--", "")
+    stroke, doubt = ("..", " - guess") if join.basis == "guessed" else ("--", "")
     far = target.name if target.schema == source.schema else f"{target.schema}.{target.name}"
     label = _text(", ".join(join.columns)) + doubt
     return f'"{_text(source.name)}" {many}{stroke}o| "{_text(far)}" : "{label}"'

@@ -1,17 +1,19 @@
 """Which items use each term, and where."""
 
+import heapq
 import math
 import re
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property, partial
 from typing import NamedTuple, Self, TypeAlias
 
 from kingbase_mcp.engines.pacing import paced
-from kingbase_mcp.model.schema import Item
+from kingbase_mcp.model.schema import ForeignKey, Item, Name
+from kingbase_mcp.search.conventions import is_bookkeeping
 from kingbase_mcp.search.joins import Joins
-from kingbase_mcp.search.words import Spellings, Vocabulary, terms, terms_and_characters
+from kingbase_mcp.search.words import Spellings, Vocabulary, phrase, terms, terms_and_characters
 
 # What a term is worth, by where it stands. A column that refers to `customer` is not about customers.
 NAME, COMMENT, COLUMN, REMARK, REFERENCE, SCHEMA, BODY = 1.0, 0.85, 0.6, 0.45, 0.4, 0.3, 0.25
@@ -31,43 +33,105 @@ class Matches(NamedTuple):
     """The few items that are most plainly about the word."""
 
 
+class Additions(NamedTuple):
+    """What the notes add to an item."""
+
+    titles: Sequence[str] = ()
+    """Other names for it."""
+    about: str = ""
+    columns: Mapping[str, str] = {}
+    questions: str = ""
+    """Those of the examples that read it."""
+    joins: Sequence[ForeignKey] = ()
+
+
+NO_ADDITIONS = Additions()
+
+
 class SearchIndex:
     """An item is known by its position in `items`, where the shortest names come first."""
 
-    def __init__(self, items: Sequence[Item], joins: Joins) -> None:
+    def __init__(self, items: Sequence[Item], joins: Joins, additions: Mapping[Item, Additions]) -> None:
         self.items, self.joins = items, joins
+        self.additions = [additions.get(item, NO_ADDITIONS) for item in items]
         self.schema_sizes = Counter(item.schema for item in items)
         self.vocabulary = Vocabulary(())
         self.by_name: dict[str, list[int]] = {}
-        self.families: list[int] = []
+        for position, item in enumerate(items):
+            self.by_name.setdefault(item.name.lower(), []).append(position)
+        self.families = [0] * len(items)
         """Equal for the copies of a table: its shards, or one for each tenant's schema."""
         self._postings: defaultdict[float, Postings] = defaultdict(lambda: defaultdict(partial(array, "I")))
 
     @classmethod
-    async def build(cls, items: Sequence[Item]) -> Self:
-        items = sorted(items, key=lambda item: (len(item.name), item.schema, item.name))
-        index = cls(items, await Joins.build(items))
-        async for position, item in paced(enumerate(items)):
-            index._add(position, item)
+    async def build(
+        cls,
+        items: Sequence[Item],
+        additions: Mapping[Item, Additions] | None = None,
+        earlier: "SearchIndex | None" = None,
+    ) -> Self:
+        """Items that are in `earlier` unchanged are not read again."""
+        items, additions = (
+            sorted(items, key=lambda item: (len(item.name), item.schema, item.name)),
+            additions or {},
+        )
+        joins = await Joins.build(items, {item: added.joins for item, added in additions.items()})
+        index = cls(items, joins, additions)
+        kept = await index._take_over(earlier) if earlier else set()
+        async for position in paced(range(len(items))):
+            if position not in kept:
+                index._add(position)
         index.vocabulary = Vocabulary(set().union(*index._postings.values()))
         return index
 
-    def _add(self, position: int, item: Item) -> None:
-        self.by_name.setdefault(item.name.lower(), []).append(position)
-        self.families.append(
-            hash((_DIGITS.sub("", f"{item.name} {item.comment}"), *item.columns, *item.remarks))
+    async def _take_over(self, earlier: "SearchIndex") -> set[int]:
+        """Copies the postings of unchanged items to their new positions, and returns those."""
+        moves: dict[int, int] = {}
+        places = {(item.schema, item.name, item.arguments): at for at, item in enumerate(earlier.items)}
+        async for position, item in paced(enumerate(self.items)):
+            before = places.get((item.schema, item.name, item.arguments))
+            if before is not None and earlier._source(before) == self._source(position):
+                moves[before] = position
+                self.families[position] = earlier.families[before]
+        for worth, field in earlier._postings.items():
+            async for term, positions in paced(field.items()):
+                if moved := [moves[at] for at in positions if at in moves]:
+                    self._postings[worth][term] = array("I", moved)
+        return set(moves.values())
+
+    def _source(self, position: int) -> tuple[object, ...]:
+        """All that an item's postings are made from, besides its name."""
+        item, referring = self.items[position], self.joins.referring_columns(position)
+        return item.comment, item.columns, item.remarks, item.body, referring, self.additions[position]
+
+    def _add(self, position: int) -> None:
+        item = self.items[position]
+        self.families[position] = hash(
+            (_DIGITS.sub("", f"{item.name} {item.comment}"), *item.columns, *item.remarks)
         )
         seen: set[str] = set()
-        for worth, found in _fields(item, self.joins.referring_columns(position)):
+        for worth, found in _fields(item, self.joins.referring_columns(position), self.additions[position]):
             field = self._postings[worth]
             for term in found - seen:
                 field[term].append(position)
             seen |= found
 
+    @cached_property
+    def central(self) -> list[int]:
+        """The relations: tables before views, and first those that most others hang on."""
+        relations = [at for at, item in enumerate(self.items) if item.arguments is None]
+        return sorted(
+            relations, key=lambda at: ("table" not in self.items[at].kind, self.joins.centrality(at))
+        )
+
+    def position(self, name: Name) -> int | None:
+        namesakes = ((at, self.items[at]) for at in self.by_name.get(name.name.lower(), ()))
+        return next((at for at, item in namesakes if (item.schema, item.name) == name and item.columns), None)
+
     def matches(self, spellings: Spellings) -> Matches:
         lists = [
             (strength * worth, field[term])
-            for worth, field in self._postings.items()
+            for worth, field in sorted(self._postings.items())
             for term, strength in spellings.items()
             if term in field
         ]
@@ -75,7 +139,7 @@ class SearchIndex:
         strengths: dict[int, float] = {}
         for strength, positions in lists:
             strengths.update(dict.fromkeys(positions, strength))
-        return Matches(strengths, lists[-1][1][:LEADERS])
+        return Matches(strengths, heapq.nsmallest(LEADERS, lists[-1][1]) if lists else ())
 
     def rarity(self, users: float) -> float:
         return math.log(1 + (len(self.items) + 1) / (users + 0.5))
@@ -84,21 +148,22 @@ class SearchIndex:
         return self.rarity(sum(len(self._postings[worth].get(term, ())) for worth in (NAME, COMMENT)))
 
 
-def _fields(item: Item, referring: set[str]) -> Iterator[tuple[float, set[str]]]:
+def _fields(item: Item, referring: set[str], added: Additions) -> Iterator[tuple[float, set[str]]]:
     """From the most worth to the least."""
-    labels = [item.arguments or ""]
+    labels = [item.arguments or "", added.questions, *added.columns.values()]
     prose: list[str] = []
     references: list[str] = []
     for column, remark in zip(item.columns, item.remarks, strict=True):
-        if column in referring:
+        if column in referring or is_bookkeeping(column):
             references += column, remark or ""
         else:
             labels.append(column)
             if remark:
                 (labels if len(remark) <= LABEL_CHARACTERS else prose).append(remark)
-    yield NAME, terms_and_characters(item.name)
-    yield COMMENT, terms_and_characters(item.comment or "")
-    yield COLUMN, terms_and_characters(" ".join(labels))
+    yield NAME, terms_and_characters(" ".join([item.name, *added.titles]))
+    yield COMMENT, terms_and_characters(f"{item.comment or ''} {added.about}")
+    phrases = {phrase(column) for column in item.columns if column not in referring}
+    yield COLUMN, terms_and_characters(" ".join(labels)) | (phrases - {""})
     yield REMARK, terms_and_characters(" ".join(prose))
     yield REFERENCE, terms(" ".join(references))
     yield SCHEMA, terms(item.schema)

@@ -1,16 +1,17 @@
 """Scores each table for a question, by the evidence in its names and comments."""
 
 import heapq
+import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from operator import neg
 from typing import NamedTuple
 
-from kingbase_mcp.search.index import SearchIndex
+from kingbase_mcp.search.index import COMMENT, SearchIndex
 from kingbase_mcp.search.joins import HUB, Way
-from kingbase_mcp.search.question import concepts
-from kingbase_mcp.search.words import terms
+from kingbase_mcp.search.question import PEOPLE, WHO, concepts, left_over, telling_words
+from kingbase_mcp.search.words import phrase, terms
 
 Profile = Sequence[float]
 """A score for each concept."""
@@ -30,14 +31,25 @@ SEEDS, GROUP_SIZE = 6, 6
 LINK_COST, LEAST_GAIN = 0.06, 0.03
 """As shares of the best item's own score."""
 NEIGHBOUR_BONUS = 0.2
+PARENT_BONUSES = 0.3, 0.2, 0.15
+"""For the tables that a group refers to, then for those that they refer to, and so on."""
 LEAST_SHARE = 0.2
+CENTRALITY = 0.06
+"""What it adds to a score that other tables hang on this one, for each step of their number's logarithm."""
+DERIVED = 0.75
+"""What a view or a routine counts for. It repeats its tables' words, and would take their places."""
+FOUND, PLAIN = 0.2, 0.55
+"""The strengths from which a word counts as found at all, and as plainly found."""
 
 
 class _Evidence:
     def __init__(self, index: SearchIndex, question: str) -> None:
         self._index = index
-        self._concepts = concepts(question, index.vocabulary)
+        read = concepts(question, index.vocabulary)
+        self._concepts = list(read.values())
         self._matches = [index.matches(concept.spellings) for concept in self._concepts]
+        self._by_word = dict(zip(read, self._matches, strict=True))
+        self.words = telling_words(question)
         self._weights = [
             concept.weight * index.rarity(sum(matches.strengths.values()))
             for concept, matches in zip(self._concepts, self._matches, strict=True)
@@ -47,6 +59,15 @@ class _Evidence:
         """Every term that the question may mean, and how surely."""
         for concept in self._concepts:
             self.asked |= {t: sure for t, sure in concept.spellings.items() if sure > self.asked.get(t, 0)}
+
+    def missing(self, among: Collection[int] | None, least: float) -> list[str]:
+        """The question's words that none of these items has so strongly. None stands for all items."""
+
+        def is_found(word: str) -> bool:
+            strengths = self._by_word[word].strengths if word in self._by_word else {}
+            return any(strengths.get(at, 0) >= least for at in (strengths if among is None else among))
+
+        return list(dict.fromkeys(part for word in self.words for part in left_over(word, is_found)))
 
     def candidates(self, schema: str | None, wanted: int) -> tuple[list[int], list[int]]:
         """The items that deserve a closer look, and the further copies of those."""
@@ -83,12 +104,15 @@ class _Evidence:
         """A match in a title counts for more if that is the whole title: `order`, not `order_log`."""
         if position not in self._profiles:
             item = self._index.items[position]
-            titles = [terms(_TITLE_PADDING.sub("", title)) for title in (item.name, item.comment) if title]
+            names = item.name, item.comment, *self._index.additions[position].titles
+            titles = [terms(_TITLE_PADDING.sub("", title)) for title in names if title]
+            worth = 1 if "table" in item.kind else DERIVED
             sway = 1 + TITLE_SWAY * (2 * max(map(self._share_asked, titles), default=0) - 1)
             in_title = set().union(*titles)
             self._profiles[position] = [
                 matches.strengths.get(position, 0)
                 * weight
+                * worth
                 * (1 if concept.spellings.keys().isdisjoint(in_title) else sway)
                 for concept, matches, weight in zip(self._concepts, self._matches, self._weights, strict=True)
             ]
@@ -107,8 +131,13 @@ class _Evidence:
         for concept, weight in zip(self._concepts, self._weights, strict=True):
             share = weight if title.isdisjoint(concept.spellings) else weight / 4
             worth |= {term: max(share * sure, worth.get(term, 0)) for term, sure in concept.spellings.items()}
+        noted = self._index.additions[position].columns
         return [
-            sum(sorted(worth.get(term, 0) for term in terms(f"{column} {remark or ''}")))
+            sum(
+                sorted(
+                    worth.get(term, 0) for term in terms(f"{column} {remark or ''} {noted.get(column, '')}")
+                )
+            )
             for column, remark in zip(item.columns, item.remarks, strict=True)
         ]
 
@@ -121,11 +150,15 @@ class JoinGroup(NamedTuple):
 
 
 class Ranking:
-    def __init__(self, index: SearchIndex, question: str, schema: str | None, limit: int) -> None:
+    def __init__(
+        self, index: SearchIndex, question: str, schema: str | None, limit: int, holders: Sequence[int] = ()
+    ) -> None:
+        """`holders` are the tables that hold a value which the question quotes."""
         self.index, self.evidence = index, _Evidence(index, question)
         self._question, self._schema, self._limit = question, schema, limit
         self._profile = self.evidence.profile
         candidates, self._copies = self.evidence.candidates(schema, limit)
+        self._holders = holders
         self._own = {position: sum(self._profile(position)) for position in candidates}
         self._candidates = sorted(candidates, key=self._own.__getitem__, reverse=True)
         self._best = max(self._own.values(), default=0)
@@ -140,28 +173,64 @@ class Ranking:
         groups = [self._group(seed) for seed in heapq.nlargest(SEEDS, scores, key=scores.__getitem__)]
         for position, bonus in self._bonuses(groups).items():
             scores[position] = (scores.get(position) or self._score(position)) + bonus
+        for position in scores:
+            scores[position] *= self._standing(position)
         least = LEAST_SHARE * max(scores.values(), default=0)
         ranked = sorted((p for p in scores if scores[p] >= least), key=lambda p: (-scores[p], p))
-        found = dict.fromkeys([*self._named(scores), *ranked, *self._copies])
+        first = [*self._named(scores), *ranked[:1], *self._holders, *ranked[:GROUP_SIZE]]
+        found = dict.fromkeys([*first, *self._people(ranked), *ranked, *self._copies])
         if len(found) < self._limit:
-            found |= dict.fromkeys(self._outskirts(ranked))
+            found |= dict.fromkeys(self._outskirts([*self._holders, *ranked]))
         return [p for p in found if self._schema in (None, self.index.items[p].schema)][: self._limit]
+
+    def _standing(self, position: int) -> float:
+        if "table" not in self.index.items[position].kind:
+            return DERIVED
+        return 1 + CENTRALITY * math.log1p(self.index.joins.referrers[position])
+
+    def _people(self, ranked: list[int]) -> list[int]:
+        """A question that asks who needs a table of people, though it names none."""
+        items, joins = self.index.items, self.index.joins
+        if not (ranked and WHO.search(self._question)):
+            return []
+        people = [
+            position
+            for position, strength in self.index.matches(PEOPLE).strengths.items()
+            if strength >= COMMENT
+            and joins.referrers[position]
+            and items[position].schema == items[ranked[0]].schema
+        ]
+        return sorted(people, key=joins.centrality)[:1]
 
     def _outskirts(self, ranked: list[int]) -> list[int]:
         """To fill places that are left: what joins the best hits, whose words may not be the question's."""
-        near = (self.index.joins.neighbours[position] for position in ranked)
-        return [other for others in near if len(others) <= HUB for other in sorted(others)]
+        joins = self.index.joins
+        near = (joins.neighbours[position] for position in ranked)
+        return [
+            other for others in near if len(others) <= HUB for other in sorted(others, key=joins.centrality)
+        ]
 
     def _named(self, scores: dict[int, float]) -> list[int]:
-        """The items whose very name is the query, and one for each name in it that is no ordinary word."""
+        """The items whose very name is the query, and one for each table or column that it spells out."""
 
         def called(name: str) -> list[int]:
             return sorted(self.index.by_name.get(name, ()), key=lambda position: -scores.get(position, 0))
 
+        def having(column: str) -> list[int]:
+            owners = self.index.matches({phrase(column): 1}).strengths
+            return sorted(
+                owners.keys() & scores, key=lambda at: ("table" not in self.index.items[at].kind, -scores[at])
+            )
+
         text = self._question.lower().replace('"', "").strip()
-        exact = called(text) or called(text.partition(".")[2])
+        schema, _, name = text.partition(".")
+        exact = called(text) or sorted(
+            called(name), key=lambda at: self.index.items[at].schema.lower() != schema
+        )
         identifiers = [word for word in re.findall(r"\w+", text, re.ASCII) if not word.isalpha()]
-        return exact or [position for name in dict.fromkeys(identifiers) for position in called(name)[:1]]
+        return exact or [
+            at for name in dict.fromkeys(identifiers) for at in (called(name) or having(name))[:1]
+        ]
 
     def _score(self, position: int) -> float:
         joins, own = self.index.joins, self._profile(position)
@@ -227,6 +296,10 @@ class Ranking:
                 near = self.index.joins.neighbours[member]
                 for other in near if len(near) <= HUB else near.intersection(self._own):
                     bonuses[other] = max(NEIGHBOUR_BONUS * bonus, bonuses.get(other, 0))
+                parents = {member}
+                for share in PARENT_BONUSES:
+                    parents = set().union(*map(self.index.joins.parents, sorted(parents)[:HUB]))
+                    bonuses |= {other: max(share * bonus, bonuses.get(other, 0)) for other in parents}
         return bonuses
 
 

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from kingbase_mcp import __version__
 from kingbase_mcp.engines.lookup import find_table
 from kingbase_mcp.errors import Unavailable
-from kingbase_mcp.render.description import describe_table
+from kingbase_mcp.render.notes import describe_with_notes
 from kingbase_mcp.settings.database import DatabaseSettings
 from kingbase_mcp.settings.sources import is_secret
 from kingbase_mcp.tools.base import Call, Prompt, PromptArgument, Resource
@@ -30,7 +30,7 @@ async def _status(call: Call, _: Mapping[str, str]) -> str:
 
 async def _table(call: Call, variables: Mapping[str, str]) -> str:
     table = await find_table(call.engine.catalog, variables["table"], variables["schema"])
-    return describe_table(table, call.engine.syntax)
+    return await describe_with_notes(call.engine, table)
 
 
 async def _diagram(call: Call, variables: Mapping[str, str]) -> str:
@@ -39,7 +39,7 @@ async def _diagram(call: Call, variables: Mapping[str, str]) -> str:
     from kingbase_mcp.search.searcher import current_index
 
     schema = await call.engine.catalog.exact_schema(variables["schema"])
-    return diagram(await current_index(call.engine.catalog), schema, call.budget().characters)
+    return diagram(await current_index(call.engine), schema, call.budget().characters)
 
 
 BUILT_IN_RESOURCES = (

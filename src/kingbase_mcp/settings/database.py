@@ -1,12 +1,26 @@
 """Everything that each database has for itself."""
 
-from pydantic import Field
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
 
 from kingbase_mcp.access import Mode
-from kingbase_mcp.settings.connection import ConnectionSettings
+from kingbase_mcp.errors import SettingsError
+from kingbase_mcp.settings.connection import ConnectionSettings, File
 from kingbase_mcp.settings.fields import Group, ModeName, Names
 
 LONGEST_TIMEOUT_MS = 2**31 - 1
+
+
+def _valid_notes(path: Path) -> Path:
+    from kingbase_mcp.settings.notes import read_notes  # Imported here to keep the start quick.
+
+    try:
+        read_notes(path)
+    except SettingsError as error:
+        raise ValueError(str(error)) from None
+    return path
 
 
 class LimitSettings(Group):
@@ -28,6 +42,9 @@ class LimitSettings(Group):
     )
     db_pool_size: int = Field(
         5, ge=1, le=1000, description="Most connections to the database. A diagnosis may open one more."
+    )
+    notes_file: Annotated[File, AfterValidator(_valid_notes)] | None = Field(
+        None, description="A TOML or Markdown file that says what tables, columns and codes mean."
     )
 
 

@@ -16,7 +16,8 @@ class SearchArguments(Arguments):
 
 @tool("kb_search", "Search the schema")
 async def search(call: Call, args: SearchArguments) -> Reply:
-    """Find the tables, views and functions for a question, with their joins. Use first."""
+    """Find the tables, views and functions for a question, with their joins. Use first. Use the schema's
+    own language, with synonyms. Quote a 'value' to find its column."""
     # Imported here to keep the start of the server quick.
     from kingbase_mcp.render.search import describe_search
     from kingbase_mcp.search import searcher
@@ -25,7 +26,7 @@ async def search(call: Call, args: SearchArguments) -> Reply:
         raise Failure("The query is empty. Give keywords or a question, or browse with kb_list_tables.")
     catalog, budget = call.engine.catalog, call.budget(min(args.limit, MAX_HITS))
     schema = await catalog.exact_schema(args.schema_) if args.schema_ else None
-    findings = await searcher.search(catalog, args.query, schema, budget.rows)
+    findings = await searcher.search(call.engine, args.query, schema, budget.rows)
     call.rows = len(findings.answer.hits)
     text = describe_search(findings, call.engine.syntax)
     if args.limit > call.rows == budget.rows:
