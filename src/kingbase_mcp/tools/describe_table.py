@@ -12,7 +12,8 @@ from kingbase_mcp.engines.lookup import (
     split_names,
 )
 from kingbase_mcp.errors import Failure, Refusal, Unavailable
-from kingbase_mcp.render.description import describe_routine, describe_table
+from kingbase_mcp.render.description import describe_routine
+from kingbase_mcp.render.notes import describe_with_notes
 from kingbase_mcp.tools.base import Call, NameText, Reply, TableArguments, tool
 
 MOST_NAMES = 100
@@ -37,12 +38,14 @@ async def describe_names(engine: Engine, typed: str, schema: str | None) -> str:
     tables = await guess_tables(engine.catalog, names, schema)
     if len(names) > 1 and not all(tables):
         with suppress(UnknownName):  # The comma may be part of a name.
-            return describe_table(await find_table(engine.catalog, typed, schema), engine.syntax)
+            return await describe_with_notes(engine, await find_table(engine.catalog, typed, schema))
     texts, failures = [], []
     for name, table in zip(names, tables, strict=True):
         try:
             texts.append(
-                describe_table(table, engine.syntax) if table else await _look_further(engine, name, schema)
+                await describe_with_notes(engine, table)
+                if table
+                else await _look_further(engine, name, schema)
             )
         except Unavailable:
             raise
@@ -55,7 +58,7 @@ async def describe_names(engine: Engine, typed: str, schema: str | None) -> str:
 
 async def _look_further(engine: Engine, typed: str, schema: str | None) -> str:
     try:
-        return describe_table(await search_for_table(engine.catalog, typed, schema), engine.syntax)
+        return await describe_with_notes(engine, await search_for_table(engine.catalog, typed, schema))
     except UnknownName:
         if routines := await engine.catalog.routines(read_name(typed.partition("(")[0], schema)):
             return "\n\n".join(map(describe_routine, routines))
