@@ -33,7 +33,8 @@ the start with a line that names it.
 `--env-file FILE` reads any env file. `./.env` is read only when no flag or variable names a database, since
 a stdio server starts in somebody's project folder. The file is UTF-8, with or without a BOM. Names may be in
 any letter case and follow `export`; of two lines for one name, the later counts. `$` is never expanded.
-Put a value in single quotes if it has a space before a `#`, or space at either end."""
+Put a value in single quotes if it has a space before a `#`, or space at either end. Write a value that holds
+backslashes without quotes."""
 
 
 def tools_page() -> Iterator[str]:

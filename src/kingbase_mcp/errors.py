@@ -30,6 +30,17 @@ class NotARead(ModeNeeded):
     """A write was given to a tool that only reads."""
 
 
+class FarTooLarge(Refusal):
+    """A write is so far over the row limit that it was not run to its end."""
+
+    def __init__(self, size: str) -> None:
+        """`size` is such as "about 50000 rows"."""
+        super().__init__(
+            f"It would affect {size}, far over the limit (MAX_AFFECTED_ROWS). "
+            "Change fewer at a time. Nothing was changed."
+        )
+
+
 class Unavailable(Failure):
     """The database cannot be reached or does not answer."""
 

@@ -122,7 +122,7 @@ def test_handler_ends_at_a_write_that_is_not_confirmed(project):
     with project.write(WRITER, CAREFUL, mode="readwrite").serve() as server:
         assert "confirmed: true" in server.ok("run", name="Bo")
         assert len(project.sql("SELECT * FROM orders")) == 3
-        assert server.ok("run", name="Bo", confirmed=True) == "added"
+        assert server.ok("run", name="Bo", confirmed=True).startswith("added\nTo undo: kb_undo id=")
     assert len(project.sql("SELECT * FROM orders")) == 4
 
 

@@ -24,7 +24,7 @@ unix_socket_dir =
 auth_type = scram-sha-256
 auth_file = users.txt
 pool_mode = transaction
-default_pool_size = 1
+default_pool_size = {sessions}
 """
 
 
@@ -34,12 +34,12 @@ def is_listening(port):
 
 
 @contextmanager
-def pgbouncer(database, folder):
+def pgbouncer(database, folder, sessions=1):
     if not PGBOUNCER:
         pytest.skip("pgbouncer is not installed")
     port = free_port()
     folder.chmod(0o755)
-    (folder / "pgbouncer.ini").write_text(CONFIGURATION.format(db=database, port=port))
+    (folder / "pgbouncer.ini").write_text(CONFIGURATION.format(db=database, port=port, sessions=sessions))
     (folder / "users.txt").write_text(f'"{database.user}" "{database.password}"\n')
     user = NOBODY if os.geteuid() == 0 else None
     with subprocess.Popen([PGBOUNCER, "-q", "pgbouncer.ini"], cwd=folder, user=user) as process:

@@ -15,6 +15,13 @@ def onlooker(scratch):
         yield connection
 
 
+@pytest.fixture(autouse=True)
+def journal(tmp_path, monkeypatch):
+    """Each test has one of its own."""
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    return tmp_path / "kingbase-mcp-server" / "undo.db"
+
+
 @pytest.fixture
 def pg(scratch, onlooker):
     onlooker.run(f"DROP SCHEMA IF EXISTS public, other CASCADE; CREATE SCHEMA public; {SCRIPT}")

@@ -1,5 +1,6 @@
 """The same small shop on either engine, seen from connections that are not the server's."""
 
+import re
 import sqlite3
 from contextlib import closing
 from urllib.parse import quote
@@ -85,6 +86,24 @@ def confirm(client, sql, tool="kb_execute", **arguments):
     """The reply to the second of the two calls that a write takes."""
     client.ok(tool, sql=sql, **arguments)
     return client.call(tool, sql=sql, confirmed=True, **arguments)
+
+
+def undo_id(text):
+    found = re.search(r"\nTo undo: kb_undo id=([a-z0-9]+)$", text)
+    assert found, text
+    return found[1]
+
+
+def commit(client, sql, tool="kb_execute", **arguments):
+    """Returns its undo id."""
+    reply = confirm(client, sql, tool, **arguments)
+    assert not reply.failed, reply.text
+    return undo_id(reply.text)
+
+
+def undo(client, name):
+    assert "confirmed: true" in (text := client.ok("kb_undo", id=name)), text
+    return client.ok("kb_undo", id=name, confirmed=True)
 
 
 def preview(shop, sql, tool="kb_execute", **settings):

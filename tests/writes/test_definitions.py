@@ -146,7 +146,7 @@ def test_slow_ddl_is_not_tried_to_its_end(pg):
     sql = "CREATE TABLE slow AS SELECT 1 AS n FROM pg_sleep(60); DELETE FROM items"
     with pg.serve(LOCK_TIMEOUT_MS=200) as client:
         text = client.ok(DDL, sql=sql)
-    assert "no trial run" in text and "items: about" in text
+    assert "trial run was stopped" in text and "items: about" in text
 
 
 def test_ddl_leaves_nothing_in_the_session_and_the_guard_sees_it(pg):

@@ -106,7 +106,7 @@ def test_a_row_that_moves_between_partitions_is_explained(pg):
 
 def test_an_insert_says_that_its_function_writes(pg):
     pg.run("CREATE FUNCTION f() RETURNS int LANGUAGE sql AS 'UPDATE items SET stock = 1 RETURNING 1'")
-    assert "not counted" in preview(pg, "INSERT INTO orders VALUES (9, 1, f())")
+    assert "items: 100 updated" in preview(pg, "INSERT INTO orders VALUES (9, 1, f())")
 
 
 @pytest.mark.parametrize("sql", ["SELECT nextval('tickets')", "UPDATE items SET stock = nextval('tickets')"])
@@ -135,7 +135,7 @@ def test_rows_that_ddl_moves_away_are_previewed_and_limited(pg):
 
 def test_many_slow_statements_are_not_tried_to_their_end(pg):
     sql = "ALTER TABLE items ADD note text;" + "SELECT pg_sleep(0.05);" * 200
-    assert "no trial run" in preview(pg, sql, DDL, LOCK_TIMEOUT_MS=200)
+    assert "trial run was stopped" in preview(pg, sql, DDL, LOCK_TIMEOUT_MS=200)
 
 
 def test_a_commit_in_a_block_commits_nothing(pg):

@@ -98,7 +98,7 @@ def test_deferred_triggers_and_rules_are_counted(pg):
 
 
 def test_an_insert_that_is_not_run_warns_of_its_triggers_deletes(pg):
-    pg.run(trigger("INSERT", "orders", "DELETE FROM items"))
+    pg.run("CREATE SEQUENCE s;" + trigger("INSERT", "orders", "DELETE FROM items; PERFORM setval('s', 5)"))
     assert "may delete from items" in preview(pg, "INSERT INTO orders VALUES (9, 1, 1)")
     assert "may delete" not in preview(pg, "INSERT INTO customers VALUES (9, 'Di', 'basic')")
 
@@ -160,20 +160,25 @@ def test_a_trigger_that_uses_dblink_fires_only_in_the_real_run(pg):
     assert pg.count("log") == 3
 
 
-def test_a_huge_write_is_only_estimated(pg):
-    pg.run("UPDATE pg_class SET reltuples = 5e6, relpages = 1 WHERE relname = 'items'")
-    text = preview(pg, "UPDATE items SET stock = 1")
-    assert "planner's estimate" in text and "too large" in text and "MAX_AFFECTED_ROWS" in text
+def test_a_huge_write_is_only_counted(pg):
+    pg.run("INSERT INTO items SELECT n, 0 FROM generate_series(101, 20000) n; ANALYZE items")
+    text = preview(pg, "UPDATE items SET stock = 1", MAX_AFFECTED_ROWS=100)
+    assert "A count found 20000 rows" in text and "too large" in text and "MAX_AFFECTED_ROWS" in text
     assert pg.count("items WHERE xmax <> 0") == 0
 
 
-def test_without_track_counts_the_command_tag_is_the_count(pg):
+def test_a_wrong_estimate_does_not_stop_a_write(pg):
+    pg.run("UPDATE pg_class SET reltuples = 5e6, relpages = 1 WHERE relname = 'items'")
+    assert "rolled back, affected 100 rows" in preview(pg, "UPDATE items SET stock = 1")
+
+
+def test_a_superuser_turns_track_counts_on(pg):
     pg.run(f"ALTER DATABASE {pg.database.name} SET track_counts = off")
     try:
         text = preview(pg, "DELETE FROM customers WHERE id = 1")
     finally:
         pg.run(f"ALTER DATABASE {pg.database.name} RESET track_counts")
-    assert "affected 1 row" in text and "track_counts is off" in text
+    assert "affected 3 rows" in text
 
 
 def test_an_account_that_cannot_read_gets_counts_without_samples(pg):

@@ -25,6 +25,7 @@ from kingbase_mcp.declared.parameters import Json, Parameter, from_json_text
 from kingbase_mcp.declared.statements import guarded, read_whole
 from kingbase_mcp.engines.base import Checked
 from kingbase_mcp.errors import DatabaseError, Failure, Refusal
+from kingbase_mcp.render.preview import undo_line
 from kingbase_mcp.tools.base import MAX_SQL_CHARACTERS, Call, Reply
 
 _ARGUMENTS_HEADING = re.compile(r"^(?:Args|Arguments|Parameters):\n((?:[ \t].*\n?)+)", re.MULTILINE)
@@ -77,7 +78,7 @@ class Database:
             raise Refusal("The handler gave a read to execute(). Reads go to query().")
         self._deadline.reschedule(None)  # A person may be asked, and the write has limits of its own.
         try:
-            report = await self._call.write(checked, self._confirmed)
+            report = await self._call.write(checked, self._confirmed, has_sequel=True)
         except DatabaseError:
             raise
         except Failure as failure:
@@ -133,7 +134,10 @@ async def run_handler(function: Function, level: Mode, call: Call, values: Json,
         values[function.handle] = database
     try:
         answer = await _answer(function, values, deadline)
-        return Reply((database.committed or "Done.") if answer is None else _text(answer))
+        text = (database.committed or "Done.") if answer is None else _text(answer)
+        return Reply(
+            text, notes=(undo_line(call.undo_id),) if call.undo_id and call.undo_id not in text else ()
+        )
     except _Interruption as interruption:
         if isinstance(interruption.outcome, Reply):
             return interruption.outcome

@@ -3,11 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from kingbase_mcp.access import Caller, Mode
 from kingbase_mcp.errors import ModeNeeded, NotARead, Refusal
 from kingbase_mcp.model.changes import Effects
+from kingbase_mcp.model.images import Recording, Undo
 from kingbase_mcp.model.params import Param
 from kingbase_mcp.model.report import Report
 from kingbase_mcp.model.result import Budget, Result, Sink, TypedColumns
@@ -18,12 +19,6 @@ from kingbase_mcp.sql.syntax import Syntax
 
 TableType = Literal["all", "table", "view"]
 PlanFormat = Literal["text", "json", "yaml"]
-
-BeforeCommit = Callable[[int | None], None]
-"""Is given the number of affected rows, and raises to have them rolled back.
-
-Before a statement that runs outside a transaction, it is given None.
-"""
 
 
 @dataclass(slots=True)
@@ -123,16 +118,39 @@ class Diagnostics(ABC):
         """Advice for `sql`, or else for the slowest recorded statements."""
 
 
+Write = Checked | Undo
+
+
+class Terms(NamedTuple):
+    """Those on which a write is run."""
+
+    budget: Budget
+    """For each statement's returned rows."""
+    limit: int | None
+    """A write that is far over it need not be run. None if a trial run has shown its size."""
+    promises_undo: bool
+    """Then finding its rows may take as long as the write itself may."""
+    before_commit: Callable[[Effects, bool], None]
+    """Raises to have the write rolled back. It blocks, so it is called on a thread.
+
+    Before a statement that runs outside a transaction, it is given False.
+    """
+
+
 class Writer(ABC):
-    """Neither method holds a lock or a transaction once it has ended, and neither tries twice."""
+    """No method holds a lock or a transaction once it has ended, and none tries twice."""
 
     @abstractmethod
-    async def preview(self, checked: Checked) -> Effects:
-        """Commits nothing."""
+    async def preview(self, write: Write, limit: int) -> Effects:
+        """Commits nothing. A write that is far over `limit` need not be tried."""
 
     @abstractmethod
-    async def execute(self, checked: Checked, budget: Budget, before_commit: BeforeCommit) -> Effects:
-        """All or nothing. `budget` is for each statement's returned rows."""
+    async def execute(self, write: Write, terms: Terms) -> Effects:
+        """All or nothing."""
+
+    @abstractmethod
+    async def was_committed(self, recording: Recording) -> bool | None:
+        """For a write whose commit was never answered. None if the database cannot tell."""
 
 
 class Engine(ABC):

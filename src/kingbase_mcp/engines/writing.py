@@ -1,15 +1,16 @@
 """What an engine says of a write, before it and after it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import zip_longest
 from math import inf
 
 from kingbase_mcp.access import Mode
-from kingbase_mcp.engines.base import Checked
+from kingbase_mcp.engines.base import Checked, Write
 from kingbase_mcp.errors import DatabaseError, Refusal
-from kingbase_mcp.model.changes import Effects, tagged_rows
+from kingbase_mcp.model.changes import Change, Effects, tagged_rows
+from kingbase_mcp.model.images import Layout
 from kingbase_mcp.model.result import Budget
 from kingbase_mcp.sql.commands import ADMINISTRATION
 from kingbase_mcp.sql.references import References
@@ -17,6 +18,7 @@ from kingbase_mcp.sql.statements import Statement
 
 ALONE = "cannot run in a transaction"
 DDL_TIMEOUT_ADVICE = "It ran past DDL_TIMEOUT_MS or was cancelled."
+MOST_NAMED_TABLES = 30
 NO_ROWS = Budget(0, 100)
 """For what a trial run returns."""
 
@@ -31,7 +33,7 @@ def attribute(checked: Checked, effects: Effects) -> Effects:
         is_lone = statement.verb == "DELETE" and sum(each.key == "DELETE" for each in statement.tokens) == 1
         for table in references.deleted_from:
             asked[table] += tagged_rows(result) if result and is_lone else inf
-    for change in effects.changes:
+    for change in effects.changes if checked.statements else ():
         own = asked[change.name.lower()] + asked[change.part_of.lower()]
         change.unasked = int(max(change.deleted - own, 0))
     effects.changes.sort(
@@ -71,11 +73,50 @@ def require_single_statement(checked: Checked, runs_alone: Callable[[Statement],
 
 
 @contextmanager
-def failing_statement_named(checked: Checked) -> Iterator[None]:
+def failing_statement_named(write: Write) -> Iterator[None]:
     try:
         yield
     except DatabaseError as error:
-        texts = [statement.text for statement in checked.statements]
+        texts = [statement.text for statement in write.statements] if isinstance(write, Checked) else []
         if len(texts) > 1 and texts.count(error.sql) == 1:
             error.add_note(f"This is statement {texts.index(error.sql) + 1} of {len(texts)}.")
         raise
+
+
+def obstacle_to_undo(layout: Layout, change: Change) -> str:
+    """Why this change to this table could not be taken back, if that is so."""
+    needs = {"DELETE": change.inserted, "UPDATE": change.updated, "INSERT": change.deleted + change.destroyed}
+    denied = (f"this account lacks {verb} on {layout.name}" for verb in layout.denied if needs[verb])
+    return layout.obstacle or next(denied, "")
+
+
+def stays_after_undo(by_triggers: Sequence[tuple[Change, Layout]], filled: Sequence[Layout]) -> list[Change]:
+    """What triggers only inserted, such as history, unless it refers to new rows that an undo removes.
+
+    `filled` are the tables that gained rows.
+    """
+    staying = {
+        change.oid: (change, layout) for change, layout in by_triggers if change.rows == change.inserted
+    }
+    kept = {layout.id for _, layout in staying.values()}
+    going = [layout for layout in filled if layout.id not in kept]
+    for parent in going:
+        children = {reference.child for reference in parent.references}
+        going += [
+            staying.pop(oid)[1] for oid, (_, layout) in list(staying.items()) if children & {oid, layout.id}
+        ]
+    return [change for change, _ in staying.values()]
+
+
+def left_by_undo(statements: Sequence[Statement], staying: Sequence[Change], is_numbered: bool) -> list[str]:
+    """`is_numbered` says that new rows got their ids from a sequence."""
+    left = []
+    if is_numbered or any(
+        References.in_statement(each).has("NEXTVAL", "SETVAL", "RESTART") for each in statements
+    ):
+        left.append("sequences")
+    if tables := list(dict.fromkeys(change.whole_table for change in staying)):
+        left.append(f"the rows that triggers insert into {', '.join(tables[:MOST_NAMED_TABLES])}")
+    if any(statement.verb in ("DO", "CALL") for statement in statements):
+        left.append("what its code does other than to rows")
+    return left

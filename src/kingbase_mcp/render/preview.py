@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator
 from itertools import islice, pairwise, takewhile
 from operator import eq
 
-from kingbase_mcp.engines.base import Checked
+from kingbase_mcp.engines.base import Write
 from kingbase_mcp.model.changes import SAMPLED_TABLES, Basis, Change, Effects, count_of
+from kingbase_mcp.model.images import HAS_DDL, Undo
 from kingbase_mcp.model.result import Budget, Result
 from kingbase_mcp.render.table import as_table, notice_lines, table_lines, to_json, within
 
@@ -21,6 +22,7 @@ _UNSEEN = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _HEADINGS = {
     Basis.MEASURED: "A trial run, rolled back, affected {rows}.",
     Basis.LISTED: "It would insert {rows}.",
+    Basis.COUNTED: "It was not run. A count found {rows} that it would affect.",
     Basis.ESTIMATED: "It was not run. The planner's estimate is {rows}.",
     Basis.NONE: "It was not run.",
 }
@@ -30,6 +32,7 @@ def preview_text(effects: Effects, closing: str, characters: int) -> str:
     """`closing` says what to do next, and is never cut."""
     heading = _HEADINGS[effects.basis].format(rows=count_of(effects.rows))
     lines = [f"Preview: nothing has been changed. {heading}", *_changes(effects), *effects.notes]
+    closing = _joined([*_caveats(effects), closing]).strip()
     lines += notice_lines(effects.notices, characters)
     sampled = ((change.table, change.sample) for change in effects.changes if change.sample)
     for table, sample in islice(sampled, SAMPLED_TABLES):
@@ -38,33 +41,55 @@ def preview_text(effects: Effects, closing: str, characters: int) -> str:
     return f"{body}\n\n{closing}".rstrip()
 
 
-def question_text(checked: Checked, database: str, preview: str) -> str:
+def question_text(write: Write, database: str, preview: str) -> str:
     """A person may not see the call itself, so the question repeats it."""
-    place = f"database {database}" + (f", schema {checked.schema}" if checked.schema else "")
-    lines = [f"Run this on {place}?", "", *_quoted(";\n".join(each.text for each in checked.statements))]
-    if checked.params:
-        lines += ["", "Parameters:", "", *_quoted(to_json(checked.params))]
+    if isinstance(write, Undo):
+        return f"Undo the write {write.id} on database {database}?\n\n{preview}"
+    place = f"database {database}" + (f", schema {write.schema}" if write.schema else "")
+    lines = [f"Run this on {place}?", "", *_quoted(";\n".join(each.text for each in write.statements))]
+    if write.params:
+        lines += ["", "Parameters:", "", *_quoted(to_json(write.params))]
     return f"{_joined(lines)}\n\n{preview}"
 
 
-def outcome_text(effects: Effects, budget: Budget) -> str:
+def outcome_text(effects: Effects, budget: Budget, undo_id: str | None) -> str:
     tags = [result.tag for result in effects.results if result.tag]
     done = ", ".join(tags) if len(tags) <= MOST_TABLES else f"{len(tags)} statements"
+    closing = undo_line(undo_id) if undo_id else ""
+    if effects.rows and effects.no_undo not in ("", HAS_DDL):
+        closing = _joined([f"It cannot be undone, because {effects.no_undo}."])
     affected = f" {count_of(effects.rows)} affected." if effects.changes else ""
     notices = notice_lines(effects.notices, budget.characters)
-    text = _joined([f"Committed: {done}.{affected}", *_changes(effects), *effects.notes, *notices])
+    text = _joined(
+        [f"Committed: {done or 'the undo'}.{affected}", *_changes(effects), *effects.notes, *notices]
+    )
     returned = [result for result in effects.results if result.columns]
     if len(returned) > MOST_RESULTS:
         text += f"\nOf {len(returned)} results, the first {MOST_RESULTS} follow."
     returned = returned[:MOST_RESULTS]
     cut = "\nThe write is complete: only the rows shown here are cut. Do not run it again."
-    room = budget.characters - len(text) - len(cut)
+    room = budget.characters - len(text) - len(cut) - len(closing) - 2
     share = budget._replace(characters=max(room // max(len(returned), 1) - 2, SHORTEST_TABLE))
     tables = [as_table(result, share) for result in returned]
     shown = (rows for _, rows in tables)
     if any(result.more or rows < len(result.rows) for result, rows in zip(returned, shown, strict=True)):
         text += cut
-    return "\n\n".join([text, *(table for table, _ in tables)])
+    body = "\n\n".join([text, *(table for table, _ in tables)])
+    return f"{within(body, budget.characters - len(closing) - 2)}\n\n{closing}".rstrip("\n")
+
+
+def undo_line(name: str) -> str:
+    return f"To undo: kb_undo id={name}"
+
+
+def _caveats(effects: Effects) -> Iterator[str]:
+    if effects.uncounted:
+        yield f"WARNING: its rows cannot be counted, because {effects.uncounted}."
+    if effects.no_undo:
+        yield f"It cannot be undone, because {effects.no_undo}."
+    elif effects.rows or effects.basis is not Basis.MEASURED:
+        left = ", and ".join(effects.undo_leaves)
+        yield f"It can be undone, except for {left}." if left else "It can be undone."
 
 
 def _changes(effects: Effects) -> Iterator[str]:
@@ -85,8 +110,12 @@ def _change(change: Change, about: str) -> str:
         "updated": change.updated,
         f"deleted{unasked}": change.deleted,
         "inserted or changed": change.merged,
+        "destroyed": change.destroyed,
     }
-    said = ", ".join(f"{about}{count} {verb}" for verb, count in counts.items() if count) or "no rows"
+    said = (
+        ", ".join(f"{about * (verb != 'destroyed')}{count} {verb}" for verb, count in counts.items() if count)
+        or "no rows"
+    )
     whole = f"this part of {change.part_of}" if change.part_of else "the table"
     return f"- {change.table}: {said}" + (f". WARNING: EVERY ROW of {whole}" if change.every_row else "")
 

@@ -58,6 +58,8 @@ class Audit:
         }
         if call.write_id:
             entry["write_id"] = call.write_id
+        if call.undo_id:
+            entry["undo_id"] = call.undo_id
         if self._lost:
             entry["lost_before"] = self._lost
         line = (to_json(entry) + "\n").encode(errors="replace")

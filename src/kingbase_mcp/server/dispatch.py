@@ -4,7 +4,7 @@ import logging
 import re
 from collections.abc import Awaitable, Collection, Iterator, Mapping
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from time import perf_counter
 from typing import Any
 
@@ -17,8 +17,16 @@ from kingbase_mcp.render.errors import explain_failure
 from kingbase_mcp.render.table import notice_lines, within
 from kingbase_mcp.server.audit import Audit
 from kingbase_mcp.server.service import Observer, Service
-from kingbase_mcp.tools.base import MAX_SQL_CHARACTERS, Arguments, Call, DecisionNeeded, Person, Reply, Tool
-from kingbase_mcp.writes.flow import WriteFlow
+from kingbase_mcp.tools.base import (
+    MAX_SQL_CHARACTERS,
+    Arguments,
+    Call,
+    DecisionNeeded,
+    Person,
+    Reply,
+    Tool,
+    Writes,
+)
 
 logger = logging.getLogger(__name__)
 LONGEST_NOTE = 300
@@ -40,7 +48,6 @@ class Dispatcher:
         self.tools = {tool.name: (only_sqlite and tool.on_sqlite) or tool for tool in service.tools}
         self.audit = Audit(service.settings.audit_log)
         self.observers: list[Observer] = [self.audit.record, *service.observers]
-        self._writes = WriteFlow(self.audit.announce)
         self._default = next(iter(service.databases))
 
     def definitions(self, caller: Caller) -> list[dict[str, Any]]:
@@ -68,7 +75,7 @@ class Dispatcher:
         chosen = named if isinstance(named, str) and named in self.service.databases else None
         call = self.begin(tool.name, caller, tool.database or chosen)
         if tool.level:
-            call.writes, call.person = self._writes, person
+            call.write_flow, call.person = self._writes, person
         reply = await self.run(call, self._run_tool(tool, arguments, call))
         room = min(call.engine.settings.character_limit - len(reply.text) - 1, LONGEST_NOTE)
         if call.ignored_arguments and not tool.level and room > 0:
@@ -96,6 +103,12 @@ class Dispatcher:
                 observe(call, call.outcome or outcome, perf_counter() - call.began)
         limit = call.engine.settings.character_limit
         return reply if len(reply.text) <= limit else reply._replace(text=within(reply.text, limit))
+
+    @cached_property
+    def _writes(self) -> Writes:
+        from kingbase_mcp.writes.flow import WriteFlow  # Most sessions never write.
+
+        return WriteFlow(self.audit.announce, self.service.settings)
 
     async def _run_tool(self, tool: Tool, arguments: Mapping[str, Any], call: Call) -> Reply:
         known = self.input_schema(tool)["properties"]

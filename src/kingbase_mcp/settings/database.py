@@ -28,7 +28,9 @@ class LimitSettings(Group):
         Mode.READONLY,
         description="`readonly`; `readwrite` adds INSERT and UPDATE; `full` adds DELETE; `admin` adds DDL.",
     )
-    allow_functions: Names = Field((), description="Functions to let past the guard, comma-separated.")
+    allow_functions: Names = Field(
+        (), description="Functions and views to let past the guard, comma-separated."
+    )
     max_rows: int = Field(1000, ge=1, description="Most rows in a reply.")
     character_limit: int = Field(50_000, ge=500, description="Most characters in a reply.")
     statement_timeout_ms: int = Field(
@@ -52,7 +54,7 @@ class WriteSettings(Group):
     max_affected_rows: int = Field(
         10_000,
         ge=1,
-        description="Most rows that a write may change, cascades included, unless a person agrees.",
+        description="Most rows that a write may change or destroy, cascades included, unless a person agrees.",
     )
     require_human_confirm: bool = Field(
         False, description="Refuse writes from clients that cannot ask a person."

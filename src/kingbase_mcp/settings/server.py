@@ -21,8 +21,14 @@ PLATFORM_FOLDERS = {"win32": "~/AppData/Local", "darwin": "~/Library/Application
 class StateSettings(Group):
     state_dir: Path | None = Field(
         None,
-        description="Private folder for what outlasts a restart, such as the generated token. "
+        description="Private folder for what outlasts a restart, such as the undo journal. "
         "By default, `kingbase-mcp-server` in the platform's state folder.",
+    )
+    undo_days: float = Field(
+        7, ge=0, le=36_500, description="How long a write can be undone. 0 keeps nothing."
+    )
+    undo_journal_mb: int = Field(
+        1024, ge=1, description="The most that the undo journal holds. The oldest writes make room."
     )
 
     @property

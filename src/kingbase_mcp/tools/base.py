@@ -62,7 +62,14 @@ class Person(Protocol):
 
 
 class Writes(Protocol):
-    async def run(self, call: "Call", checked: Checked, confirmed: bool) -> Reply: ...
+    async def run(self, call: "Call", checked: Checked, confirmed: bool, has_sequel: bool = False) -> Reply:
+        """Returns the preview if that has yet to be confirmed, and otherwise what was committed.
+
+        A write that `has_sequel` is confirmed even if it would change no row, since more hangs on the answer.
+        """
+
+    async def undo(self, call: "Call", name: str | None, confirmed: bool) -> Reply:
+        """A write like any other. With no name, it lists the writes that can be undone."""
 
 
 @dataclass(slots=True)
@@ -74,7 +81,7 @@ class Call:
     database: str
     engine: Engine
     began: float = field(default_factory=perf_counter)
-    writes: Writes | None = None
+    write_flow: Writes | None = None
     """Only a tool that may write has it."""
     person: Person | None = None
     party: str = ""
@@ -86,6 +93,7 @@ class Call:
     outcome: str | None = None
     """Where a write knows better than ok or error: preview, declined or unknown."""
     write_id: str | None = None
+    undo_id: str | None = None
     wrote: bool = False
     """A commit was attempted."""
 
@@ -97,11 +105,14 @@ class Call:
         settings = self.engine.settings
         return Budget(min(rows or settings.max_rows, settings.max_rows), settings.character_limit, cell)
 
-    async def write(self, checked: Checked, confirmed: bool) -> Reply:
-        """Returns the preview if that has yet to be confirmed, and otherwise what was committed."""
-        if not self.writes:
+    @property
+    def writes(self) -> Writes:
+        if not self.write_flow:
             raise Refusal("Only a tool that is declared as writing can write.")
-        return await self.writes.run(self, checked, confirmed)
+        return self.write_flow
+
+    async def write(self, checked: Checked, confirmed: bool, has_sequel: bool = False) -> Reply:
+        return await self.writes.run(self, checked, confirmed, has_sequel)
 
     def table(self, result: Result, budget: Budget | None = None, offset: int | None = None) -> Reply:
         text, self.rows = as_table(result, budget or self.budget(), offset)

@@ -13,6 +13,7 @@ from kingbase_mcp.tools.query import query
 from kingbase_mcp.tools.search import search
 from kingbase_mcp.tools.table_data import table_data
 from kingbase_mcp.tools.table_stats import table_stats
+from kingbase_mcp.tools.undo import undo
 
 BUILT_IN_TOOLS = (
     query,
@@ -28,4 +29,5 @@ BUILT_IN_TOOLS = (
     diagnose,
     execute,
     execute_ddl,
+    undo,
 )

@@ -2,17 +2,13 @@
 
 import time
 from collections import Counter
+from itertools import takewhile
 from typing import NamedTuple
+
+from kingbase_mcp.writes.binding import PreviewedChanges
 
 APPROVAL_SECONDS = 600
 MOST_APPROVALS = 10_000
-
-
-class PreviewedChanges(NamedTuple):
-    """What a preview said."""
-
-    rows: int
-    measured: bool
 
 
 class _Pending(NamedTuple):
@@ -34,6 +30,9 @@ class Approvals:
             self._remove(key)
         self._pending[key] = _Pending(time.perf_counter(), promise, party)
         self._counts[party] += 1
+        expired = time.perf_counter() - APPROVAL_SECONDS
+        for old in list(takewhile(lambda key: self._pending[key].made_at < expired, self._pending)):
+            self._remove(old)
         if len(self._pending) > MOST_APPROVALS:
             self._remove(self._first_to_go())
 
@@ -45,12 +44,9 @@ class Approvals:
         return promise if asked_at - made_at <= APPROVAL_SECONDS else None
 
     def _first_to_go(self) -> bytes:
-        """One that has expired, or else the oldest of whoever has most, so a flood hurts only its sender."""
+        """The oldest of whoever has most, so that a flood hurts only its sender."""
         [(busiest, _)] = self._counts.most_common(1)
-        expired = time.perf_counter() - APPROVAL_SECONDS
-        return next(
-            key for key, each in self._pending.items() if each.made_at < expired or each.party == busiest
-        )
+        return next(key for key, each in self._pending.items() if each.party == busiest)
 
     def _remove(self, key: bytes) -> _Pending:
         pending = self._pending.pop(key)

@@ -1,159 +1,196 @@
-"""The one way that every write goes: mode, preview, confirmation, audit, limit, commit."""
+"""The one way that every write goes: mode, preview, confirmation, audit, limit, journal, commit."""
 
 import secrets
 from collections.abc import Callable
 from hashlib import sha256
 from time import perf_counter
-from typing import NamedTuple
 
 from kingbase_mcp.access import Mode
-from kingbase_mcp.engines.base import Checked
+from kingbase_mcp.engines.base import Checked, Terms, Write
 from kingbase_mcp.engines.writing import failing_statement_named
 from kingbase_mcp.errors import DatabaseError, Failure, Refusal, Unavailable
-from kingbase_mcp.model.changes import Basis, Effects, count_of
+from kingbase_mcp.model.changes import Basis, Effects, count_of, far_over
+from kingbase_mcp.model.images import Undo
 from kingbase_mcp.render.preview import outcome_text, preview_text, question_text
+from kingbase_mcp.settings.server import StateSettings
+from kingbase_mcp.sql.commands import WRITES
 from kingbase_mcp.tools.base import Call, Person, Reply
-from kingbase_mcp.writes.approvals import APPROVAL_SECONDS, Approvals, PreviewedChanges
+from kingbase_mcp.writes.approvals import APPROVAL_SECONDS, Approvals
+from kingbase_mcp.writes.binding import PreviewedChanges
+from kingbase_mcp.writes.history import History
+from kingbase_mcp.writes.journal import JournalError
 
 UNCHANGED = "Nothing was changed."
+NO_ROW = "It would change no row, so there is nothing to confirm."
 NOT_RUN = f"Not run: there was no unused preview of this call from the last {APPROVAL_SECONDS // 60} minutes."
 CONFIRM = "Show this to the user. If they agree, repeat the call with confirmed: true."
+NEEDS_PERSON = "It needs a person's approval, which this client cannot ask for (MCP elicitation)."
 CONNECTION_FAULTS = ("08", "57P")
 """SQLSTATEs with which a proxy may answer a commit whose outcome it does not know."""
 
 
-class Ceiling(NamedTuple):
-    """The most rows that the real run may affect."""
-
-    rows: int
-    reason: str
-
-
 class WriteFlow:
-    def __init__(self, announce: Callable[[Call], None]) -> None:
+    def __init__(self, announce: Callable[[Call], None], settings: StateSettings) -> None:
         """`announce` puts a call in the audit log as about to write, or raises a Refusal."""
-        self._announce, self._approvals = announce, Approvals()
+        self._announce, self._approvals, self._history = announce, Approvals(), History(settings)
 
-    async def run(self, call: Call, checked: Checked, confirmed: bool) -> Reply:
-        settings, approvals = call.engine.settings, self._approvals
+    async def run(self, call: Call, checked: Checked, confirmed: bool, has_sequel: bool = False) -> Reply:
         call.statement = call.statement or "; ".join(statement.text for statement in checked.statements)
         checked.require(call.mode)
         if checked.level is Mode.READONLY:
             raise Refusal("This changes nothing. Run it with kb_query.")
+        is_all_rows = not has_sequel and all(statement.verb in WRITES for statement in checked.statements)
+        return await self._write(call, checked, confirmed, is_all_rows)
+
+    async def undo(self, call: Call, name: str | None, confirmed: bool) -> Reply:
+        try:
+            if not name:
+                return call.table(await self._history.listing(call))
+            undo = await self._history.undo_of(call, name)
+            call.statement = f"UNDO {undo.id}"
+            return await self._write(call, undo, confirmed, is_all_rows=True)
+        except JournalError as error:
+            raise Refusal(f"Nothing can be undone, because {error}.") from None
+
+    async def _write(self, call: Call, write: Write, confirmed: bool, is_all_rows: bool) -> Reply:
+        """`is_all_rows` says that with no row to change, there is nothing to confirm."""
+        settings = call.engine.settings
+        promise: PreviewedChanges | Reply
         if call.person and call.person.is_reachable():
-            call.confirmation, promise = "elicitation", await _ask(call, checked, call.person, approvals)
+            way, promise = "elicitation", await self._ask(call, write, call.person, is_all_rows)
         elif settings.require_human_confirm:
             raise Refusal(
                 "REQUIRE_HUMAN_CONFIRM is on, and this client cannot ask a person (MCP elicitation)."
             )
         elif settings.skip_confirm:
-            call.confirmation, promise = "skipped", PreviewedChanges(0, measured=False)
-        elif confirmed and (taken := approvals.take(_key(call, checked), call.began)):
-            call.confirmation, promise = "argument", taken
+            way, promise = "skipped", PreviewedChanges()
+        elif confirmed and (taken := self._approvals.take(_key(call, write), call.began)):
+            way, promise = "argument", taken
         else:
-            return await _offer(call, checked, confirmed, approvals)
+            return await self._offer(call, write, confirmed, is_all_rows)
+        if isinstance(promise, Reply):
+            return promise
+        call.confirmation = way
         self._announce(call)
-        by_person = call.confirmation == "elicitation"
-        return await _execute(call, checked, _ceiling(promise, settings.max_affected_rows, by_person))
+        return await self._execute(call, write, promise)
 
+    async def _offer(self, call: Call, write: Write, confirmed: bool, is_all_rows: bool) -> Reply:
+        """The preview, for a client that confirms by calling again."""
+        effects, settings = await self._preview(call, write), call.engine.settings
+        limit, key = settings.max_affected_rows, _key(call, write)
+        self._approvals.take(key, perf_counter())  # An earlier preview no longer counts.
+        if is_all_rows and _is_empty(effects):
+            return _nothing_to_do(call, effects)
+        excess = _excess(effects, limit)
+        may_be_less = effects.basis is Basis.ESTIMATED and effects.rows <= far_over(limit, Basis.ESTIMATED)
+        if effects.uncounted or (excess and not may_be_less):
+            closing = f"{excess}, and confirmed: true does not lift that. Change fewer rows at a time."
+            closing = NEEDS_PERSON if effects.uncounted else closing
+            if confirmed:
+                raise Refusal(preview_text(effects, closing, settings.character_limit))
+        else:
+            self._approvals.put(key, PreviewedChanges.of(effects), call.party)
+            warning = excess and f"{excess}. If the real run is too, it is rolled back."
+            closing = " ".join(filter(None, [NOT_RUN if confirmed else "", warning, CONFIRM]))
+        call.outcome = "preview"
+        return Reply(preview_text(effects, closing, settings.character_limit))
 
-async def _offer(call: Call, checked: Checked, confirmed: bool, approvals: Approvals) -> Reply:
-    """The preview, for a client that confirms by calling again."""
-    effects, settings = await _preview(call, checked), call.engine.settings
-    excess = _excess(effects, settings.max_affected_rows)
-    if excess and effects.basis is not Basis.ESTIMATED:
-        approvals.take(_key(call, checked), perf_counter())
-        closing = f"{excess}, and confirmed: true does not lift that. Change fewer rows at a time."
-        if confirmed:
-            raise Refusal(preview_text(effects, closing, settings.character_limit))
-    else:
-        approvals.put(_key(call, checked), _promise(effects), call.party)
-        warning = excess and f"{excess}. If the real run is too, it is rolled back."
-        closing = " ".join(filter(None, [NOT_RUN if confirmed else "", warning, CONFIRM]))
-    call.outcome = "preview"
-    return Reply(preview_text(effects, closing, settings.character_limit))
+    async def _ask(
+        self, call: Call, write: Write, person: Person, is_all_rows: bool
+    ) -> PreviewedChanges | Reply:
+        answer, approvals = person.earlier_answer(), self._approvals
+        promise = answer and approvals.take(_key(call, write, answer.ticket), call.began)
+        if answer and (promise or not answer.agreed):
+            agreed = answer.agreed
+        else:
+            effects, settings = await self._preview(call, write), call.engine.settings
+            if is_all_rows and _is_empty(effects):
+                return _nothing_to_do(call, effects)
+            excess = _excess(effects, settings.max_affected_rows)
+            preview = preview_text(
+                effects, excess and f"{excess}. Agreeing lifts that limit.", settings.character_limit
+            )
+            ticket = secrets.token_urlsafe()
+            approvals.put(key := _key(call, write, ticket), PreviewedChanges.of(effects), call.party)
+            agreed = await person.ask(question_text(write, call.database, preview), ticket)
+            promise = approvals.take(key, perf_counter())
+        if not agreed:
+            call.outcome = "declined"
+            raise Refusal(f"The user declined. {UNCHANGED} Do not try again unless they ask.")
+        if not promise:
+            raise Refusal(f"The answer came too late. {UNCHANGED} Repeat the call to ask again.")
+        return promise
 
-
-async def _ask(call: Call, checked: Checked, person: Person, approvals: Approvals) -> PreviewedChanges:
-    answer = person.earlier_answer()
-    promise = answer and approvals.take(_key(call, checked, answer.ticket), call.began)
-    if answer and (promise or not answer.agreed):
-        agreed = answer.agreed
-    else:
-        effects, settings = await _preview(call, checked), call.engine.settings
-        excess = _excess(effects, settings.max_affected_rows)
-        preview = preview_text(
-            effects, excess and f"{excess}. Agreeing lifts that limit.", settings.character_limit
-        )
-        ticket = secrets.token_urlsafe()
-        approvals.put(key := _key(call, checked, ticket), _promise(effects), call.party)
-        agreed = await person.ask(question_text(checked, call.database, preview), ticket)
-        promise = approvals.take(key, perf_counter())
-    if not agreed:
-        call.outcome = "declined"
-        raise Refusal(f"The user declined. {UNCHANGED} Do not try again unless they ask.")
-    if not promise:
-        raise Refusal(f"The answer came too late. {UNCHANGED} Repeat the call to ask again.")
-    return promise
-
-
-async def _preview(call: Call, checked: Checked) -> Effects:
-    try:
-        with failing_statement_named(checked):
-            effects = await call.engine.writer.preview(checked)
-    except (DatabaseError, Unavailable) as failure:
-        failure.add_note(UNCHANGED)
-        raise
-    call.rows = None if effects.basis is Basis.NONE else effects.rows
-    return effects
-
-
-async def _execute(call: Call, checked: Checked, ceiling: Ceiling) -> Reply:
-    is_atomic = True
-
-    def before_commit(rows: int | None) -> None:
-        nonlocal is_atomic
-        call.rows, is_atomic = rows, rows is not None
-        if rows and rows > ceiling.rows:
-            raise Refusal(f"Rolled back: it affected {count_of(rows)}, {ceiling.reason}. {UNCHANGED}")
-        call.wrote, call.outcome = True, "unknown"
-
-    try:
-        with failing_statement_named(checked):
-            effects = await call.engine.writer.execute(checked, call.budget(), before_commit)
-    except (DatabaseError, Unavailable) as failure:
-        is_verdict = isinstance(failure, DatabaseError) and not failure.sqlstate.startswith(CONNECTION_FAULTS)
-        if call.wrote and not is_verdict:
-            raise Failure(
-                f"{failure} That was during the commit, so the outcome is unknown: the write may or may not "
-                "have been made. Check the data before running it again."
-            ) from None
-        call.outcome = "error"
-        if is_atomic:
+    async def _preview(self, call: Call, write: Write) -> Effects:
+        try:
+            with failing_statement_named(write):
+                effects = await call.engine.writer.preview(write, call.engine.settings.max_affected_rows)
+        except (DatabaseError, Unavailable) as failure:
             failure.add_note(UNCHANGED)
-        raise
-    # The audit log tells what became of the write, whatever a declared handler does next.
-    call.outcome = "ok"
-    return Reply(outcome_text(effects, call.budget()))
+            raise
+        call.rows = None if effects.basis is Basis.NONE else effects.rows
+        effects.no_undo = await self._history.obstacle(effects)
+        return effects
+
+    async def _execute(self, call: Call, write: Write, promise: PreviewedChanges) -> Reply:
+        limit, by_person = call.engine.settings.max_affected_rows, call.confirmation == "elicitation"
+        is_atomic = True
+
+        def before_commit(effects: Effects, in_transaction: bool) -> None:
+            nonlocal is_atomic
+            call.rows, is_atomic = effects.rows if in_transaction else None, in_transaction
+            if breach := promise.breach(effects, limit, by_person):
+                raise Refusal(f"{'Rolled back' if is_atomic else 'Not run'}: {breach}. {UNCHANGED}")
+            call.undo_id = self._history.note(call, write, effects, promise.promises_undo)
+            call.wrote, call.outcome = True, "unknown"
+
+        size = None if promise.measured else promise.ceiling(limit, by_person)
+        try:
+            with failing_statement_named(write):
+                effects = await call.engine.writer.execute(
+                    write, Terms(call.budget(), size, promise.promises_undo, before_commit)
+                )
+        except (DatabaseError, Unavailable) as failure:
+            is_verdict = isinstance(failure, DatabaseError) and not failure.sqlstate.startswith(
+                CONNECTION_FAULTS
+            )
+            if call.wrote and not is_verdict:
+                advice = "If it was, kb_undo lists it. " if call.undo_id else ""
+                raise Failure(
+                    f"{failure} That was during the commit, so the outcome is unknown: the write may or "
+                    f"may not have been made. {advice}Check the data before running it again."
+                ) from None
+            if call.wrote:
+                await self._history.withdraw(call.undo_id, write)
+            call.outcome, call.undo_id = "error", None
+            if is_atomic:
+                failure.add_note(UNCHANGED)
+            raise
+        # The audit log tells what became of the write, whatever a declared handler does next.
+        call.outcome = "ok"
+        if call.undo_id:
+            await self._history.settle(call.undo_id, is_committed=True)
+        return Reply(outcome_text(effects, call.budget(), call.undo_id))
 
 
-def _promise(effects: Effects) -> PreviewedChanges:
-    return PreviewedChanges(effects.rows, effects.basis is Basis.MEASURED)
+def _is_empty(effects: Effects) -> bool:
+    return effects.basis is Basis.MEASURED and not (effects.rows or effects.uncounted or effects.notes)
+
+
+def _nothing_to_do(call: Call, effects: Effects) -> Reply:
+    call.outcome = "preview"
+    return Reply(preview_text(effects, NO_ROW, call.engine.settings.character_limit))
 
 
 def _excess(effects: Effects, limit: int) -> str:
     return f"That is over the limit of {count_of(limit)} (MAX_AFFECTED_ROWS)" if effects.rows > limit else ""
 
 
-def _ceiling(promise: PreviewedChanges, limit: int, by_person: bool) -> Ceiling:
-    tolerated = promise.rows + promise.rows // 10
-    if (promise.measured and tolerated < limit) or (by_person and promise.rows > limit):
-        return Ceiling(tolerated, f"over 10% more than the {promise.rows} of its preview. Preview it again")
-    return Ceiling(limit, f"over the limit of {limit} (MAX_AFFECTED_ROWS). Change fewer at a time")
-
-
-def _key(call: Call, checked: Checked, ticket: str = "") -> bytes:
+def _key(call: Call, write: Write, ticket: str = "") -> bytes:
     """What a confirmation has to match."""
-    texts = [statement.text for statement in checked.statements]
-    facts = call.caller.name, call.tool, call.database, texts, checked.params, checked.schema, ticket
-    return sha256(ascii(facts).encode()).digest()
+    what = (
+        write.id
+        if isinstance(write, Undo)
+        else ([each.text for each in write.statements], write.params, write.schema)
+    )
+    return sha256(ascii((call.caller.name, call.tool, call.database, what, ticket)).encode()).digest()

@@ -10,9 +10,9 @@ from kingbase_mcp.engines.sqlite.errors import unless_unreadable
 from kingbase_mcp.engines.sqlite.relations import COUNTED_ROWS, Estimator, Relation
 from kingbase_mcp.engines.writing import ALONE
 from kingbase_mcp.errors import Refusal
-from kingbase_mcp.model.changes import count_of
+from kingbase_mcp.model.changes import Change, Effects, count_of
 from kingbase_mcp.sql.lexer import name_of, tokenize
-from kingbase_mcp.sql.quoting import quote_name
+from kingbase_mcp.sql.quoting import quote_name, show_name
 from kingbase_mcp.sql.statements import Statement
 from kingbase_mcp.sql.syntax import SQLITE
 
@@ -28,6 +28,36 @@ def runs_alone(statement: Statement) -> bool:
 def dropped_table(statement: Statement) -> str:
     clause = statement.span()
     return clause.take_name().name if clause.take("DROP TABLE IF EXISTS", "DROP TABLE") else ""
+
+
+def dropped_column(statement: Statement) -> tuple[str, str]:
+    """Its table and its name, or two empty strings."""
+    clause = statement.span()
+    if (
+        clause.take("ALTER TABLE")
+        and (table := clause.take_name().name)
+        and clause.take("DROP COLUMN", "DROP")
+    ):
+        return table, clause.take_name().name
+    return "", ""
+
+
+def add_losses(connection: sqlite3.Connection, statement: Statement, effects: Effects) -> None:
+    """The rows that it is about to destroy, or to take a value from."""
+    name, column = dropped_column(statement)
+    table = _find(connection, name or dropped_table(statement)) if name or dropped_table(statement) else None
+    if not table:
+        return
+    faults: list[str] = []
+    with unless_unreadable(faults):
+        counted = f"t.{quote_name(column, SQLITE)}" if column else "*"
+        [(rows,)] = connection.execute(
+            f"SELECT count({counted}) FROM main.{quote_name(table.name, SQLITE)} t"
+        )
+        if rows:
+            effects.changes.append(Change(show_name(table.name, SQLITE), table.name, destroyed=rows))
+    if faults:
+        effects.uncounted = f"{table.name} {faults[0]}"
 
 
 def rebuilds_table(statements: Sequence[Statement]) -> bool:
@@ -82,9 +112,13 @@ def describe(connection: sqlite3.Connection, statement: Statement) -> Iterator[s
         yield f"VACUUM rewrites the file ({Estimator(connection).file_bytes} bytes), {BLOCKS}, and {ALONE}."
 
 
+def _find(connection: sqlite3.Connection, table: str) -> Relation | None:
+    listed = relations.listed(connection)
+    return next((each for each in listed if each.name.lower() == table.lower() and each.kind != "view"), None)
+
+
 def _size(connection: sqlite3.Connection, name: str, form: str = " ({})") -> str:
-    table = next((each for each in relations.listed(connection) if each.name.lower() == name.lower()), None)
-    if not table or table.kind == "view":
+    if not (table := _find(connection, name)):
         return ""
     with unless_unreadable():
         return form.format(_rows(connection, table))

@@ -48,6 +48,15 @@ def listed(connection: sqlite3.Connection) -> list[Relation]:
     return [relation for relation in relations if relation.name not in storage]
 
 
+def row_storage(connection: sqlite3.Connection, virtual: Relation) -> str | None:
+    """The table that has a row for each row of an FTS or R*Tree table, if there is one."""
+    if not re.search(rf"\bUSING\W+({'|'.join(_STORAGE)})", virtual.sql, re.IGNORECASE):
+        return None
+    names = [f"{virtual.name}_{suffix}" for suffix in ("docsize", "content", "rowid")]
+    found = named(connection, names)
+    return next((name for name in names if name in found), None)
+
+
 def named(connection: sqlite3.Connection, names: Iterable[str]) -> dict[str, Relation]:
     """In one pass over the schema table, which has no index."""
     query = f"{_RELATIONS} AND name IN (SELECT value FROM json_each(?))"

@@ -4,22 +4,29 @@ import asyncio
 import sqlite3
 from collections.abc import Callable
 from contextlib import closing, suppress
+from math import inf
 from pathlib import Path
+from typing import TypeVar
 
 from kingbase_mcp.access import Mode
-from kingbase_mcp.engines.base import BeforeCommit, Checked, Writer
+from kingbase_mcp.engines.base import Checked, Terms, Write, Writer
 from kingbase_mcp.engines.sqlite.connection import connect, stamp
-from kingbase_mcp.engines.sqlite.counter import ChangeCounter
 from kingbase_mcp.engines.sqlite.definitions import (
+    add_losses,
     describe,
+    dropped_column,
     dropped_table,
     rebuilds_table,
     runs_alone,
     steps_aside,
 )
 from kingbase_mcp.engines.sqlite.errors import not_unicode, timed_out, translate
+from kingbase_mcp.engines.sqlite.layouts import Layouts
 from kingbase_mcp.engines.sqlite.pool import STEPS_BETWEEN_CHECKS
+from kingbase_mcp.engines.sqlite.recording import Recorder
+from kingbase_mcp.engines.sqlite.restore import SqliteRows
 from kingbase_mcp.engines.sqlite.values import collect
+from kingbase_mcp.engines.undo import OTHER_DATABASE, Restorer, conflict, was_committed
 from kingbase_mcp.engines.writing import (
     DDL_TIMEOUT_ADVICE,
     NO_ROWS,
@@ -27,66 +34,117 @@ from kingbase_mcp.engines.writing import (
     is_definition,
     require_single_statement,
 )
-from kingbase_mcp.errors import DatabaseError, Refusal
-from kingbase_mcp.model.changes import Basis, Effects
+from kingbase_mcp.errors import DatabaseError, FarTooLarge, Refusal
+from kingbase_mcp.model.changes import Basis, Effects, far_over
+from kingbase_mcp.model.images import HAS_DDL, Recording, Undo
 from kingbase_mcp.model.result import Budget
 from kingbase_mcp.settings.database import DatabaseSettings
+
+T = TypeVar("T")
 
 
 class SqliteWriter(Writer):
     """Serves one preview or one run."""
 
     def __init__(self, path: Path, settings: DatabaseSettings) -> None:
-        self._path, self._settings = path, settings
+        self._path, self._settings, self._identity = path, settings, str(path.resolve())
         self._connection: sqlite3.Connection | None = None
         self._stopped = False
         self._sql = ""
         """The statement in progress."""
 
-    async def preview(self, checked: Checked) -> Effects:
-        require_single_statement(checked, runs_alone)
+    async def preview(self, write: Write, limit: int) -> Effects:
+        """A rollback leaves nothing behind, so even an INSERT or a large write is tried."""
+        timeout_ms = self._settings.statement_timeout_ms
+        if isinstance(write, Undo):
+            return await self._on_thread(
+                lambda connection: self._undo(connection, write, sampling=True), timeout_ms
+            )
+        require_single_statement(write, runs_alone)
+        first, *others = statements = write.statements
 
         def preview(connection: sqlite3.Connection) -> Effects:
-            # A rollback restores AUTOINCREMENT too, so even an INSERT is tried. DROP TABLE may cascade.
-            if any(dropped_table(each) or not is_definition(each) for each in checked.statements):
-                notes = self._notes(connection, checked)
-                effects = self._run(connection, checked, NO_ROWS, sampling=True)
+            # DROP TABLE may cascade, and what a later statement destroys depends on those before it.
+            if any(dropped_table(each) or not is_definition(each) for each in statements) or any(
+                dropped_column(each)[0] for each in others
+            ):
+                notes = self._notes(connection, write)
+                effects = self._run(connection, write, NO_ROWS, sampling=True)
                 effects.notes = notes
-                if not effects.changes and all(map(is_definition, checked.statements)):
+                if not effects.changes and all(map(is_definition, statements)):
                     effects.basis = Basis.NONE
                 return effects
             # Only the first can be compiled: each may depend on those before. A PRAGMA acts when compiled.
-            if (first := checked.statements[0]).verb != "PRAGMA":
+            if first.verb != "PRAGMA":
                 self._sql = first.text
                 connection.execute(f"EXPLAIN {first.text}").close()
-            return Effects(notes=self._notes(connection, checked), basis=Basis.NONE)
+            effects = Effects(notes=self._notes(connection, write), basis=Basis.NONE, no_undo=HAS_DDL)
+            add_losses(connection, first, effects)
+            return effects
 
-        return await self._on_thread(preview, self._settings.statement_timeout_ms)
+        return await self._on_thread(preview, timeout_ms)
 
-    async def execute(self, checked: Checked, budget: Budget, before_commit: BeforeCommit) -> Effects:
-        require_single_statement(checked, runs_alone)
+    async def execute(self, write: Write, terms: Terms) -> Effects:
+        if isinstance(write, Checked):
+            require_single_statement(write, runs_alone)
 
         def execute(connection: sqlite3.Connection) -> Effects:
-            if runs_alone(statement := checked.statements[0]):
-                before_commit(None)
-                result = collect(connection.execute(statement.text), budget)
+            if isinstance(write, Undo):
+                effects = self._undo(connection, write, sampling=False)
+            elif runs_alone(statement := write.statements[0]):
+                terms.before_commit(Effects(no_undo=HAS_DDL), False)
+                result = collect(connection.execute(statement.text), terms.budget)
                 result.tag = statement.verb
                 return Effects(results=[result])
-            effects = self._run(connection, checked, budget, sampling=False)
-            before_commit(effects.rows)
+            else:
+                effects = self._run(connection, write, terms.budget, sampling=False, limit=terms.limit)
+            terms.before_commit(effects, True)
             self._check_stop()
             connection.execute("COMMIT")
             return effects
 
-        if checked.level is Mode.ADMIN:
+        if write.level is Mode.ADMIN:
             return await self._on_thread(execute, self._settings.ddl_timeout_ms, DDL_TIMEOUT_ADVICE)
         return await self._on_thread(execute, self._settings.statement_timeout_ms)
+
+    async def was_committed(self, recording: Recording) -> bool | None:
+        def ask(connection: sqlite3.Connection) -> bool | None:
+            self._enter(connection, recording)  # whose lock waits for a commit that is still under way
+            return asyncio.run(was_committed(recording, SqliteRows(connection, Layouts(connection))))
+
+        return await self._on_thread(ask, self._settings.statement_timeout_ms)
+
+    def _enter(self, connection: sqlite3.Connection, recording: Recording) -> None:
+        if recording.database != self._identity:
+            raise Refusal(OTHER_DATABASE)
+        connection.execute("PRAGMA foreign_keys = OFF")
+        connection.execute("BEGIN IMMEDIATE")
+
+    def _undo(self, connection: sqlite3.Connection, undo: Undo, sampling: bool) -> Effects:
+        """Leaves the transaction open."""
+        self._enter(connection, undo.recording)
+        checked = Checked((), (), None, undo.level, "Undoing")
+        recorder = Recorder(connection, checked, sampling)
+        store = SqliteRows(connection, recorder.layouts)
+        restorer, tables = Restorer(store), [table.layout.id for table in undo.recording.tables]
+        asyncio.run(restorer.check(undo.recording))
+        orphans = store.orphans(tables)
+        recorder.watch(store.writes_of(tables))
+        recorder.effects.notes += asyncio.run(restorer.restore())
+        for child, parent in store.orphans(tables) - orphans:
+            raise conflict(f"rows of {child} would refer to rows of {parent} that are gone")
+        return attribute(checked, recorder.finish((), self._identity))
 
     def _notes(self, connection: sqlite3.Connection, checked: Checked) -> list[str]:
         return [note for statement in checked.statements for note in describe(connection, statement)]
 
     def _run(
-        self, connection: sqlite3.Connection, checked: Checked, budget: Budget, sampling: bool
+        self,
+        connection: sqlite3.Connection,
+        checked: Checked,
+        budget: Budget,
+        sampling: bool,
+        limit: int | None = None,
     ) -> Effects:
         """Leaves the transaction open. Closing the connection rolls it back."""
         # With foreign keys on, dropping the old table of a rebuild would delete the rows that refer to it.
@@ -94,7 +152,8 @@ class SqliteWriter(Writer):
         connection.execute(f"PRAGMA foreign_keys = {not rebuilds}")
         connection.execute("BEGIN IMMEDIATE")
         orphans = _orphans(connection) if rebuilds else 0
-        watch, results = ChangeCounter(connection, checked, sampling), []
+        most = inf if limit is None else far_over(limit, Basis.COUNTED)
+        recorder, results = Recorder(connection, checked, sampling, most), []
         for statement in checked.statements:
             self._check_stop()
             self._sql = statement.text
@@ -102,18 +161,23 @@ class SqliteWriter(Writer):
                 connection.execute(
                     f"PRAGMA legacy_alter_table = {steps_aside(statement, checked.statements)}"
                 )
-            results.append(watch.run(statement, budget))
+            try:
+                results.append(recorder.run(statement, budget))
+            except sqlite3.OperationalError:
+                if recorder.was_stopped:
+                    raise FarTooLarge(f"more than {most} rows") from None
+                raise
         self._sql = ""
         if rebuilds and _orphans(connection) > orphans:
             raise DatabaseError(
                 "Rows would be left referring to rows that are gone.",
                 hint="While a table is rebuilt, nothing cascades. Copy all rows, and delete in another call.",
             )
-        return attribute(checked, Effects(watch.finish(), results))
+        return attribute(checked, recorder.finish(results, self._identity))
 
     async def _on_thread(
-        self, work: Callable[[sqlite3.Connection], Effects], timeout_ms: int, timeout_advice: str = ""
-    ) -> Effects:
+        self, work: Callable[[sqlite3.Connection], T], timeout_ms: int, timeout_advice: str = ""
+    ) -> T:
         timer = asyncio.get_running_loop().call_later(timeout_ms / 1000, self._stop)
         try:
             return await asyncio.to_thread(self._connected, work)
@@ -129,7 +193,7 @@ class SqliteWriter(Writer):
             timer.cancel()
             self._stop()
 
-    def _connected(self, work: Callable[[sqlite3.Connection], Effects]) -> Effects:
+    def _connected(self, work: Callable[[sqlite3.Connection], T]) -> T:
         if self._settings.sqlite_opening != "rw":
             raise Refusal("DB_URL opens this file for reading only, with mode=ro or immutable=1.")
         stamp(self._path)  # which says so if the file is missing

@@ -2,12 +2,13 @@
 
 from collections.abc import AsyncIterator, Sequence
 from enum import IntEnum
+from itertools import chain
 
 from kingbase_mcp.engines.postgres.dialect import SYNTAX_ERROR
 from kingbase_mcp.engines.postgres.wire.protocol import Step
 from kingbase_mcp.engines.postgres.writes import objects
-from kingbase_mcp.engines.postgres.writes.objects import LOOKUPS, Dependent
-from kingbase_mcp.engines.postgres.writes.transaction import Transaction
+from kingbase_mcp.engines.postgres.writes.objects import Dependent
+from kingbase_mcp.engines.postgres.writes.transaction import Transaction, together
 from kingbase_mcp.engines.writing import ALONE, is_definition
 from kingbase_mcp.errors import DatabaseError
 from kingbase_mcp.sql.lexer import name_of
@@ -95,15 +96,19 @@ Notes = AsyncIterator[str]
 
 COLUMN = "SELECT attnum FROM pg_attribute WHERE attrelid = $1 AND attname = $2"
 CONSTRAINT = "SELECT oid FROM pg_constraint WHERE conrelid = $1 AND conname = $2"
-EXTENSION = "SELECT oid FROM pg_extension WHERE extname = $1"
 DOMAINS = "SELECT 1 FROM pg_type WHERE typtype = 'd' AND CAST(typname AS text) = ANY($1)"
 DATABASE_SIZE = "SELECT pg_size_pretty(pg_database_size(CAST($1 AS name)))"
 NOT_FOUND = "not found"
 
 
-async def describe(tx: Transaction, statement: Statement) -> Notes:
-    if not is_definition(statement):
-        return
+async def describe_all(tx: Transaction) -> list[str]:
+    async def notes(statement: Statement) -> list[str]:
+        return [note async for note in _describe(tx, statement)]
+
+    return list(chain(*await together(map(notes, filter(is_definition, tx.checked.statements)))))
+
+
+async def _describe(tx: Transaction, statement: Statement) -> Notes:
     await _check_syntax(tx, statement)
     clause = statement.span()
     if clause.take("DROP"):
@@ -125,8 +130,7 @@ async def describe(tx: Transaction, statement: Statement) -> Notes:
 async def _check_syntax(tx: Transaction, statement: Statement) -> None:
     """Given one value too many, the server parses a statement and then refuses to run it."""
     try:
-        async with tx.savepoint():
-            await tx.run(*tx.as_caller(), Step(statement.text, [None] * (statement.placeholders + 1)))
+        await tx.ask(Step(statement.text, [None] * (statement.placeholders + 1)), as_caller=True)
     except DatabaseError as error:
         if error.sqlstate == SYNTAX_ERROR:
             raise
@@ -134,8 +138,9 @@ async def _check_syntax(tx: Transaction, statement: Statement) -> None:
 
 async def _drop(tx: Transaction, clause: Span) -> Notes:
     cascades, whole = clause.has("CASCADE"), clause.text
-    kind = clause.take(*LOOKUPS, "EXTENSION", "DATABASE", "OWNED BY")
-    clause.take("CONCURRENTLY")
+    kind, named = clause.take("DATABASE", "OWNED BY"), list[tuple[str, str | None]]()
+    if not kind:
+        kind, named = await objects.named_in_drop(tx, clause)
     clause.take("IF EXISTS")
     if kind == "DATABASE":
         space = await tx.try_query(tx.own(DATABASE_SIZE, clause.take_name().name))
@@ -149,35 +154,21 @@ async def _drop(tx: Transaction, clause: Span) -> Notes:
         )
     else:
         oids = []
-        for item in clause.split(","):
-            name, oid = await _dropped(tx, kind, item)
+        for name, oid in named:
             if not oid:
                 yield f"DROP {kind} {name}: {NOT_FOUND}, so what it takes along is not known."
                 continue
             oids.append(oid)
             size = kind in ("TABLE", "MATERIALIZED VIEW") and await objects.size(tx, oid)
             yield f"DROP {kind} {name}: removes it" + (f" and all its data ({size})." if size else ".")
-        catalog = LOOKUPS[kind][0] if kind in LOOKUPS else "pg_extension"
-        if found := await objects.dependents(tx, catalog, oids):
+        if found := await objects.dependents(tx, objects.catalog_of(kind), oids):
             for line in await _taken_along(tx, found, cascades):
                 yield line
 
 
-async def _dropped(tx: Transaction, kind: str, item: Span) -> tuple[str, str | None]:
-    """Its name and its oid."""
-    name = item.take_name()
-    if kind == "EXTENSION":
-        return name.text, next((oid for (oid,) in await tx.fetch(EXTENSION, name.name)), None)
-    oid = await objects.find(tx, LOOKUPS[kind][1], name.text)
-    if not oid and item.key == "(":  # One of several overloads
-        oid = await objects.find(tx, "to_regprocedure", name.text + item.take_node().text)
-    return name.text, oid
-
-
 async def _truncate(tx: Transaction, clause: Span) -> Notes:
     oids = []
-    for item in clause.split(","):
-        label, oid = await _table(tx, item)
+    for label, oid in await together(_table(tx, item) for item in clause.split(",")):
         oids += [oid] if oid else []
         yield f"TRUNCATE {label}. WARNING: deletes EVERY ROW of the table."
     if found := await objects.referring_tables(tx, oids):

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from kingbase_mcp.engines.postgres.wire.protocol import Step
-from kingbase_mcp.engines.postgres.writes.transaction import Transaction
+from kingbase_mcp.engines.postgres.writes.transaction import Transaction, together
 from kingbase_mcp.model.changes import count_of
+from kingbase_mcp.sql.tree import Span
 
 COUNTED_ROWS = 1_000_000
 MOST_LISTED = 40
 
+EXTENSION = "SELECT oid FROM pg_extension WHERE extname = $1"
 RELATION = "pg_class", "to_regclass"
 LOOKUPS = {
     **dict.fromkeys(("TABLE", "VIEW", "MATERIALIZED VIEW", "FOREIGN TABLE", "INDEX", "SEQUENCE"), RELATION),
@@ -46,7 +48,8 @@ WITH RECURSIVE roots AS (
   FROM gone JOIN pg_depend d ON d.refclassid = catalog_id AND d.refobjid = id AND part IN (0, d.refobjsubid)
   WHERE d.deptype <> 'n' AND d.objsubid = 0 GROUP BY 1, 2
 ), others AS (SELECT * FROM gone EXCEPT SELECT * FROM roots)
-SELECT pg_describe_object(catalog_id, id, part), CASE WHEN c.relkind IN ('r', 'p', 'm') THEN id END, how
+SELECT pg_describe_object(catalog_id, id, part), CASE WHEN c.relkind IN ('r', 'p', 'm') THEN id END, how,
+  CASE WHEN part <> 0 THEN id END, (SELECT attname FROM pg_attribute WHERE attrelid = id AND attnum = part)
 FROM others o LEFT JOIN attached ON classid = catalog_id AND objid = id
 LEFT JOIN pg_class c ON c.tableoid = catalog_id AND c.oid = id AND part = 0
 WHERE (how IS NULL OR how = 1 OR c.relkind IN ('r', 'p'))
@@ -59,7 +62,8 @@ REFERRING = """
 WITH RECURSIVE emptied AS (
   SELECT unnest(CAST($1 AS _oid)) AS id, 0 AS by_key
   UNION SELECT linked.* FROM emptied, LATERAL (
-    SELECT conrelid, 1 FROM pg_constraint WHERE confrelid = id
+    SELECT k.conrelid, 1 FROM pg_trigger t JOIN pg_constraint k ON k.oid = t.tgconstraint
+    WHERE t.tgrelid = id AND k.confrelid = id AND t.tgtype = 9
     UNION ALL SELECT inhrelid, 0 FROM pg_inherits WHERE inhparent = id) linked)
 SELECT CAST(id AS regclass), id FROM emptied GROUP BY id HAVING min(by_key) = 1 ORDER BY 2
 """
@@ -70,6 +74,8 @@ class Dependent(NamedTuple):
     table: str
     """Its oid, if it holds rows."""
     needs_cascade: bool
+    column: tuple[str, str] | None = None
+    """If it is a column: its table's oid, and its name."""
 
 
 async def find(tx: Transaction, function: str, name: str) -> str | None:
@@ -78,6 +84,28 @@ async def find(tx: Transaction, function: str, name: str) -> str | None:
         tx.own(f"SELECT CAST(pg_catalog.{function}($1) AS pg_catalog.oid)", name), as_caller=True
     )
     return found.rows[0][0] if found else None
+
+
+async def named_in_drop(tx: Transaction, clause: Span) -> tuple[str, list[tuple[str, str | None]]]:
+    """The kind of object that follows a DROP, and each one's name and oid. Empty for an unknown kind."""
+    kind = clause.take(*LOOKUPS, "EXTENSION")
+    clause.take("CONCURRENTLY")
+    clause.take("IF EXISTS")
+
+    async def dropped(item: Span) -> tuple[str, str | None]:
+        name = item.take_name()
+        if kind == "EXTENSION":
+            return name.text, next((oid for (oid,) in await tx.fetch(EXTENSION, name.name)), None)
+        oid = await find(tx, LOOKUPS[kind][1], name.text)
+        if not oid and item.key == "(":  # One of several overloads
+            oid = await find(tx, "to_regprocedure", name.text + item.take_node().text)
+        return name.text, oid
+
+    return kind, await together(map(dropped, clause.split(",") if kind else ()))
+
+
+def catalog_of(kind: str) -> str:
+    return LOOKUPS[kind][0] if kind in LOOKUPS else "pg_extension"
 
 
 async def size(tx: Transaction, table: str) -> str:
@@ -101,7 +129,10 @@ async def hides_rows(tx: Transaction, table: str) -> bool:
 async def dependents(tx: Transaction, catalog: str, oids: Sequence[str], column: int = 0) -> list[Dependent]:
     """What goes with these objects, other than a table's own indexes, constraints and the like."""
     rows = await tx.fetch(DEPENDENTS, tx.dialect.sql(catalog), oids, column)
-    return [Dependent(description, table, not attached) for description, table, attached in rows]
+    return [
+        Dependent(description, table, not attached, (owner, column) if column else None)
+        for description, table, attached, owner, column in rows
+    ]
 
 
 async def referring_tables(tx: Transaction, tables: Sequence[str]) -> list[Dependent]:
@@ -110,10 +141,11 @@ async def referring_tables(tx: Transaction, tables: Sequence[str]) -> list[Depen
 
 
 async def listed(tx: Transaction, found: Sequence[Dependent], heading: str) -> list[str]:
-    lines = [heading]
-    for description, table, _ in found[:MOST_LISTED]:
-        measure = table and await size(tx, table)
-        lines.append(f"- {description} ({measure})" if measure else f"- {description}")
+    async def line(each: Dependent) -> str:
+        measure = each.table and await size(tx, each.table)
+        return f"- {each.description} ({measure})" if measure else f"- {each.description}"
+
+    lines = [heading, *await together(map(line, found[:MOST_LISTED]))]
     if len(found) > MOST_LISTED:
         lines.append(f"- and {len(found) - MOST_LISTED} more")
     return lines

@@ -3,10 +3,11 @@
 import json
 from dataclasses import dataclass, field
 
+from kingbase_mcp.access import Mode
 from kingbase_mcp.engines.postgres.plan_tree import PlanNode, nodes
 from kingbase_mcp.engines.postgres.wire.protocol import Step
-from kingbase_mcp.engines.postgres.writes.reach import Event
-from kingbase_mcp.engines.postgres.writes.transaction import Transaction, qualified
+from kingbase_mcp.engines.postgres.writes.reach import Event, Route, Target
+from kingbase_mcp.engines.postgres.writes.transaction import Transaction, qualified, together
 from kingbase_mcp.errors import DatabaseError
 from kingbase_mcp.model.changes import Change
 from kingbase_mcp.sql.quoting import quote_name
@@ -14,57 +15,79 @@ from kingbase_mcp.sql.statements import Statement
 from kingbase_mcp.sql.syntax import words
 
 EXPLAIN = "EXPLAIN (VERBOSE, FORMAT JSON) "
-PLANNABLE = words("INSERT UPDATE DELETE MERGE REPLACE SELECT VALUES")
+_PLANNABLE = words("INSERT UPDATE DELETE MERGE REPLACE SELECT VALUES")
 _EVENTS = {"Insert": Event.INSERT, "Update": Event.UPDATE, "Delete": Event.DELETE}
 _COUNTS = {Event.INSERT: "inserted", Event.UPDATE: "updated", Event.DELETE: "deleted"}
 
 
 @dataclass
-class Plans:
+class Plan:
+    """Of one statement."""
+
+    statement: Statement
     changes: list[Change] = field(default_factory=list)
-    targets: dict[str, Event] = field(default_factory=dict)
-    """By the table's bare name."""
-    shortcuts: dict[str, str] = field(default_factory=dict)
-    """For a table that is searched by an index: `alias WHERE condition`, which finds those rows again."""
-    only_inserts: bool = True
+    targets: list[Target] = field(default_factory=list)
+    shortcuts: dict[str, tuple[str, str]] = field(default_factory=dict)
+    """For a table that is searched by an index: its alias, and the condition that finds those rows again."""
     is_listed: bool = True
     """The rows are spelled out, so that their number is no guess."""
+    is_known: bool = False
+    """It could be planned, and nothing before it can make that plan wrong."""
 
-    async def add(self, tx: Transaction, statement: Statement) -> None:
-        try:
-            *_, result = await tx.run(*tx.as_caller(), Step(EXPLAIN + statement.text, tx.checked.params))
-        except DatabaseError as error:
-            if error.sql.startswith(EXPLAIN):
-                error.sql, error.position = statement.text, error.position and error.position - len(EXPLAIN)
-            raise
+    @property
+    def only_target(self) -> Change | None:
+        """The table that a plain INSERT, UPDATE or DELETE writes, with no view, rule or CTE in between."""
+        is_plain = self.is_known and self.statement.verb in ("INSERT", "UPDATE", "DELETE")
+        return self.changes[0] if is_plain and len(self.changes) == 1 else None
+
+    def read(self, tx: Transaction, text: str) -> None:
         # A rule makes several plans of one statement, or a NOTIFY, which has none.
-        plans = [each["Plan"] for each in json.loads(result.rows[0][0] or "[]") if isinstance(each, dict)]
-        for node in (node for plan in plans for node in nodes(plan)):
-            if "Relation Name" not in node:
-                continue
+        plans = [each["Plan"] for each in json.loads(text) if isinstance(each, dict)]
+        for node in (node for plan in plans for node in nodes(plan) if "Relation Name" in node):
             table = qualified(node["Schema"], node["Relation Name"], tx.dialect.syntax)
             if node["Node Type"] == "ModifyTable":
                 self._add_write(table, node)
             elif condition := node.get("Index Cond") or node.get("Recheck Cond"):
-                alias = quote_name(node["Alias"], tx.dialect.syntax)
-                self.shortcuts.setdefault(table, f"{alias} WHERE {condition}")
+                self.shortcuts.setdefault(table, (quote_name(node["Alias"], tx.dialect.syntax), condition))
 
     def _add_write(self, table: str, node: PlanNode) -> None:
         name, sources = node["Relation Name"], _sources(node)
-        event = _EVENTS.get(node["Operation"], Event.ANY)
+        event = _EVENTS.get(node["Operation"], Event.ROWS)
         if node.get("Conflict Resolution") == "UPDATE":
             event |= Event.UPDATE
-        self.targets[name] = self.targets.get(name, event) | event
-        self.only_inserts &= event is Event.INSERT
+        self.targets.append(Target(name, event, Route.DIRECT, node["Schema"]))
         self.is_listed &= "Conflict Resolution" not in node and all(map(_is_list, sources))
         is_whole = event in (Event.UPDATE, Event.DELETE) and bool(sources) and all(map(_is_whole, sources))
         change = Change(table, name, every_row=is_whole)
         setattr(change, _COUNTS.get(event, "merged"), sum(int(source["Plan Rows"]) for source in sources))
         self.changes.append(change)
 
-    @property
-    def rows(self) -> int:
-        return sum(change.rows for change in self.changes)
+
+async def plan_all(tx: Transaction) -> list[Plan]:
+    plans, is_certain = [], True
+    for statement in tx.checked.statements:
+        # What follows DDL may depend on it.
+        is_certain &= _has_plan(statement)
+        plans.append(Plan(statement, is_known=is_certain))
+    await together(_explain(tx, plan) for plan in plans if _has_plan(plan.statement))
+    return plans
+
+
+def _has_plan(statement: Statement) -> bool:
+    return statement.verb in _PLANNABLE and statement.level is not Mode.ADMIN
+
+
+async def _explain(tx: Transaction, plan: Plan) -> None:
+    text = plan.statement.text
+    try:
+        result = await tx.ask(Step(EXPLAIN + text, tx.checked.params), as_caller=True)
+    except DatabaseError as error:
+        if not plan.is_known:
+            return
+        if error.sql.startswith(EXPLAIN):
+            error.sql, error.position = text, error.position and error.position - len(EXPLAIN)
+        raise
+    plan.read(tx, result.rows[0][0] or "[]")
 
 
 def _sources(node: PlanNode) -> list[PlanNode]:

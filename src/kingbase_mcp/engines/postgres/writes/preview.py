@@ -1,159 +1,267 @@
 """Decides how a write can be previewed, and does it."""
 
-from collections.abc import Iterable
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 
 from kingbase_mcp.access import Mode
 from kingbase_mcp.engines.postgres.database import BEGIN_READ, Postgres, PostgresChecked
 from kingbase_mcp.engines.postgres.guard.guard import Guard
-from kingbase_mcp.engines.postgres.writes.definitions import describe
-from kingbase_mcp.engines.postgres.writes.plans import PLANNABLE, Plans
-from kingbase_mcp.engines.postgres.writes.reach import Event, Reach, event_triggers, find_reach
-from kingbase_mcp.engines.postgres.writes.transaction import Transaction, transaction
+from kingbase_mcp.engines.postgres.writes.counting import uncounted
+from kingbase_mcp.engines.postgres.writes.definitions import describe_all
+from kingbase_mcp.engines.postgres.writes.losses import destroys, losses_of, read_whole
+from kingbase_mcp.engines.postgres.writes.reach import Event, Reach, Route, Target, find_reach
+from kingbase_mcp.engines.postgres.writes.recording import enter_recording
+from kingbase_mcp.engines.postgres.writes.restore import PostgresRows
+from kingbase_mcp.engines.postgres.writes.survey import Survey, survey, too_large
+from kingbase_mcp.engines.postgres.writes.tables import Tables
+from kingbase_mcp.engines.postgres.writes.transaction import Transaction, together, transaction
 from kingbase_mcp.engines.postgres.writes.trial import trial
-from kingbase_mcp.engines.writing import attribute, fills_table, is_definition
-from kingbase_mcp.errors import DatabaseError, Failure
-from kingbase_mcp.model.changes import Basis, Effects
+from kingbase_mcp.engines.undo import Restorer
+from kingbase_mcp.engines.writing import (
+    MOST_NAMED_TABLES,
+    attribute,
+    is_definition,
+    left_by_undo,
+    obstacle_to_undo,
+)
+from kingbase_mcp.errors import Failure
+from kingbase_mcp.model.changes import Basis, Change, Effects
+from kingbase_mcp.model.images import HAS_DDL, MOST_CAPTURED_ROWS, TOO_LARGE, TableImages, Undo
 from kingbase_mcp.sql.redaction import mask_secrets
 from kingbase_mcp.sql.references import References
 from kingbase_mcp.sql.statements import Statement
-from kingbase_mcp.sql.syntax import Syntax
+from kingbase_mcp.sql.syntax import Syntax, words
 
-SMALLEST_SKIPPED_TRIAL = 100_000
-"""A trial leaves a dead copy of each row. Below this that is cheap, and estimates are often far off."""
+IS_COUNTING = "SELECT current_setting('track_counts') = 'on' OR current_setting('is_superuser') = 'on'"
 ESCAPES = "a function, trigger or foreign table on its way could act outside the transaction"
-
+_CODE = words("FUNCTION PROCEDURE ROUTINE PACKAGE AGGREGATE OPERATOR CAST EXTENSION FOREIGN")
 # Sequences ignore a rollback, and code that the same call defines or enables has not been judged.
-_CODE = (
-    "FUNCTION",
-    "PROCEDURE",
-    "ROUTINE",
-    "PACKAGE",
-    "AGGREGATE",
-    "OPERATOR",
-    "CAST",
-    "EXTENSION",
-    "FOREIGN",
-)
 _UNSAFE_DEFINITIONS = (
     *("RESTART", "ALTER SEQUENCE", "ENABLE", "IMPORT"),
     *(f"{verb} {kind}" for verb in ("CREATE", "REPLACE", "ALTER") for kind in _CODE),
 )
 
 
-async def preview(database: Postgres, guard: Guard, checked: PostgresChecked) -> Effects:
-    settings, plans = database.settings, Plans()
+async def preview(
+    database: Postgres, guard: Guard, checked: PostgresChecked, undo: Undo | None, limit: int
+) -> Effects:
+    settings, statements = database.settings, checked.statements
+    is_plannable = await may_plan(database, guard, checked)
     async with transaction(database, checked, settings.statement_timeout_ms, BEGIN_READ) as tx:
         if checked.signalled_pid is not None:
-            return Effects(notes=await describe_session(tx, checked.signalled_pid), basis=Basis.NONE)
-        notes = [note for statement in checked.statements async for note in describe(tx, statement)]
-        if all(map(is_definition, checked.statements)):
-            reach = await find_reach(tx, {}, _calls(filter(fills_table, checked.statements)))
-            return Effects(notes=notes + _uncounted(reach), basis=Basis.NONE)
-        called = await find_reach(tx, {}, _calls(checked.statements)) if checked.escapes else Reach()
+            return Effects(
+                notes=await describe_session(tx, checked.signalled_pid), basis=Basis.NONE, no_undo=HAS_DDL
+            )
+        notes = await describe_all(tx)
+        found = await survey(tx, is_plannable, await targets_of(tx, undo))
+        large = await too_large(tx, found, limit)
+        if large or not _needs_trial(found, statements):
+            notes += ["There was no trial run, because it is too large."] if large else []
+            return await _without_trial(database, tx, found, large, undo, notes)
     # The guard needs a connection too, and the pool may have only one.
-    may_plan = not (called.run_by_planner and await guard.may_escape(called.run_by_planner))
-
+    if obstacle := await _obstacle(guard, checked, found.reach, tx.dialect.syntax):
+        notes.append(f"There was no trial run, because {obstacle}.")
+    elif effects := await _try(database, checked, found, undo):
+        effects.notes += notes
+        return effects
+    else:
+        notes.append("A trial run was stopped and rolled back, since it held its locks past LOCK_TIMEOUT_MS.")
     async with transaction(database, checked, settings.statement_timeout_ms, BEGIN_READ) as tx:
-        unplanned = await _plan(tx, plans) if may_plan else list(checked.statements)
-        names = {name for statement in unplanned for name in References.in_statement(statement).names}
-        calls = _calls(checked.statements)
-        calls |= await event_triggers(tx) if checked.level is Mode.ADMIN else set()
-        reach = await find_reach(tx, plans.targets | dict.fromkeys(names, Event.ANY), calls)
+        return await _without_trial(database, tx, found, None, undo, notes)
 
-    if _is_plain_insert(checked, plans):
-        basis = Basis.LISTED if plans.is_listed else Basis.ESTIMATED
-        return Effects(plans.changes, notes=_uncounted(reach), basis=basis)
-    if plans.rows > max(10 * settings.max_affected_rows, SMALLEST_SKIPPED_TRIAL):
-        obstacle = "it is too large"
-    elif (
+
+async def may_plan(database: Postgres, guard: Guard, checked: PostgresChecked) -> bool:
+    """The planner runs functions that claim to be immutable or stable."""
+    if not checked.escapes or checked.signalled_pid is not None:
+        return True
+    async with transaction(database, checked, database.settings.statement_timeout_ms, BEGIN_READ) as tx:
+        called = await find_reach(tx, (), map(References.in_statement, checked.statements), defines=False)
+    return not (called.run_by_planner and await guard.may_escape(called.run_by_planner))
+
+
+async def targets_of(tx: Transaction, undo: Undo | None) -> list[Target]:
+    if not undo:
+        return []
+    parts = await Tables(tx).parts([table.layout.id for table in undo.recording.tables])
+    return [Target(part.name, Event.ROWS, Route.DIRECT, part.schema) for part in parts.values()]
+
+
+def _needs_trial(found: Survey, statements: Sequence[Statement]) -> bool:
+    if statements and all(map(is_definition, statements)):
+        return not _has_exact_losses(statements)
+    # A trial of a lone INSERT would only use up ids, unless it sets off more than inserts.
+    is_insert = len(statements) == 1 and statements[0].verb == "INSERT" and found.plans[0].only_target
+    return not is_insert or bool(found.reach.tables(Event.UPDATE | Event.DELETE | Event.TRUNCATE))
+
+
+def _has_exact_losses(statements: Sequence[Statement]) -> bool:
+    """What a statement destroys can be counted beforehand, unless an earlier one may change that."""
+    last = max((at for at, statement in enumerate(statements) if destroys(statement)), default=0)
+    return all(statement.verb in ("DROP", "TRUNCATE") for statement in statements[:last])
+
+
+async def _obstacle(guard: Guard, checked: PostgresChecked, reach: Reach, syntax: Syntax) -> str:
+    """Why it must not be tried."""
+    if (
         checked.escapes
         or reach.has_foreign_table
         or (reach.functions and await guard.may_escape(reach.functions))
     ):
-        obstacle = ESCAPES
-    elif any(map(_draws_on_sequence, checked.statements)):
-        obstacle = "it would use up values of a sequence"
-    elif checked.level is Mode.ADMIN and not _can_be_undone(checked, tx.dialect.syntax):
-        obstacle = "a rollback might not undo all of it"
-    elif effects := await _try(database, checked, plans):
-        effects.notes += notes
-        return effects
-    else:
-        obstacle = "it would hold locks for too long"
-    notes += [f"There was no trial run, because {obstacle}.", *_uncounted(reach)]
-    if any(statement.verb in ("DO", "CALL") for statement in checked.statements):
-        notes.append("WARNING: what its code would change is not known. Read the code.")
-    basis = Basis.ESTIMATED if plans.changes else Basis.NONE
-    return attribute(checked, Effects(plans.changes, notes=notes, basis=basis))
+        return ESCAPES
+    if any(map(_draws_on_sequence, checked.statements)):
+        return "it would use up values of a sequence"
+    code = [
+        References.in_statement(statement)
+        for statement in checked.statements
+        if statement.level is Mode.ADMIN
+    ]
+    # Whether KingbaseES rolls DDL back in its other modes is not documented.
+    if code and (
+        syntax.family not in ("pg", "oracle") or any(each.has(*_UNSAFE_DEFINITIONS) for each in code)
+    ):
+        return "a rollback might not undo all of it"
+    return ""
 
 
-async def _plan(tx: Transaction, plans: Plans) -> list[Statement]:
-    """Returns the statements that have no plan."""
-    unplanned: list[Statement] = []
-    for statement in tx.checked.statements:
-        if statement.verb not in PLANNABLE or statement.level is Mode.ADMIN:
-            unplanned.append(statement)
-        elif not unplanned:
-            await plans.add(tx, statement)
-        else:
-            # It may depend on what an earlier statement creates.
-            unplanned.append(statement)
-            with suppress(DatabaseError):
-                async with tx.savepoint():
-                    await plans.add(tx, statement)
-    return unplanned
-
-
-async def _try(database: Postgres, checked: PostgresChecked, plans: Plans) -> Effects | None:
+async def _try(
+    database: Postgres, checked: PostgresChecked, found: Survey, undo: Undo | None
+) -> Effects | None:
     """DDL that nobody has agreed to yet may hold others up no longer than a write may wait."""
-    settings, defines = database.settings, checked.level is Mode.ADMIN
+    settings, defines = database.settings, checked.level is Mode.ADMIN and not undo
     # No rollback undoes what ANALYZE notes of a table's size, and the application's plans depend on that.
-    tried = tuple(each for each in checked.statements if each.verb not in ("ANALYZE", "ANALYSE"))
+    plans = [plan for plan in found.plans if plan.statement.verb not in ("ANALYZE", "ANALYSE")]
+    tried = replace(checked, statements=tuple(plan.statement for plan in plans))
     # For DDL the server's own timeout is only a backstop, should this process die.
     timeout_ms = 2 * settings.lock_timeout_ms if defines else settings.statement_timeout_ms
-    async with transaction(database, replace(checked, statements=tried), timeout_ms) as tx:
-        with suppress(TimeoutError):
-            return await trial(tx, plans, settings.lock_timeout_ms / 1000 if defines else None)
-    return None
+    async with transaction(database, tried, timeout_ms) as tx:
+        try:
+            seconds = settings.lock_timeout_ms / 1000 if defines else None
+            effects = await trial(database, tx, Survey(plans, found.reach), undo, seconds)
+        except TimeoutError:
+            return None
+    if len(plans) < len(found.plans):
+        effects.recording, effects.no_undo = None, HAS_DDL
+    return effects
 
 
-def _is_plain_insert(checked: PostgresChecked, plans: Plans) -> bool:
-    first, *others = checked.statements
-    is_insert = first.verb == "INSERT" and checked.level is Mode.READWRITE and not others
-    return is_insert and plans.only_inserts and len(plans.changes) == 1
+async def _without_trial(
+    database: Postgres,
+    tx: Transaction,
+    found: Survey,
+    large: Effects | None,
+    undo: Undo | None,
+    notes: list[str],
+) -> Effects:
+    reach, statements, tables = found.reach, tx.checked.statements, Tables(tx)
+    effects = large or Effects(found.estimates, basis=Basis.ESTIMATED if found.estimates else Basis.NONE)
+    if undo:
+        await enter_recording(database, tx, undo.recording)
+        edits = await Restorer(PostgresRows(tx, tables, locks=False)).check(undo.recording)
+        effects = Effects([edit.as_change() for edit in edits], basis=Basis.COUNTED)
+    elif not large and len(statements) == 1 and statements[0].verb == "INSERT" and found.plans[0].is_listed:
+        effects.basis = Basis.LISTED if found.plans[0].only_target and not notes else effects.basis
+    await _add_losses(tx, tables, effects)
+    effects.counts_losses = _has_exact_losses(statements) and not (reach.may_destroy or reach.is_open)
+    foreign = [each.table for each in reach.tables(Event.ROWS) if each.kind == "f"]
+    [(counting,)] = await tx.fetch(IS_COUNTING)
+    effects.uncounted = effects.uncounted or uncounted(found, foreign, counting == "t")
+    only_defines = bool(statements) and all(map(is_definition, statements))
+    is_open = reach.is_open or (reach.has_compiled_code and bool(notes) and not only_defines)
+    names = frozenset(each.name.lower() for each in reach.tables(Event.ROWS | Event.TRUNCATE))
+    effects.may_change = None if is_open or any(map(is_definition, statements)) else names
+    effects.notes = notes + _side_effects(reach, effects, statements, is_open)
+    effects.no_undo = (
+        effects.no_undo or effects.uncounted or ("" if counting == "t" else "track_counts is off")
+    )
+    await _predict_undo(tx, tables, reach, effects, is_open)
+    return attribute(tx.checked, effects)
 
 
-def _uncounted(reach: Reach) -> list[str]:
-    notes = []
-    if reach.has_side_effects:
-        notes.append("What cascades, triggers and functions do is not counted here.")
-    if reach.deletes:
+async def _add_losses(tx: Transaction, tables: Tables, effects: Effects) -> None:
+    statements = [each for each in tx.checked.statements if is_definition(each) and destroys(each)]
+    losses = await together(losses_of(tx, tables, statement, lock=False) for statement in statements)
+    effects.uncounted = next(filter(None, (each.uncounted for each in losses)), "")
+    lost = list(chain.from_iterable(each.changes for each in losses))
+    if lost and all(statement.verb == "TRUNCATE" for statement in tx.checked.statements):
+        rows, parts = await read_whole(tx, tables, lost), await tables.parts([change.oid for change in lost])
+        for change in lost if rows else ():
+            change.fingerprints = TableImages(
+                parts[change.oid].layout, (rows or {})[change.oid]
+            ).fingerprints()
+        effects.no_undo = "" if rows else TOO_LARGE
+    effects.changes += lost
+
+
+def _side_effects(
+    reach: Reach, effects: Effects, statements: Sequence[Statement], is_open: bool
+) -> list[str]:
+    notes, shown = [], {change.table for change in effects.changes}
+    others = sorted(
+        each.table for each in reach.tables(Event.ROWS) if each.table not in shown and not each.is_part
+    )
+    if others:
+        more = f" and {len(others) - MOST_NAMED_TABLES} more" if len(others) > MOST_NAMED_TABLES else ""
+        named = ", ".join(others[:MOST_NAMED_TABLES])
         notes.append(
-            f"WARNING: a trigger, rule or function may delete from {', '.join(sorted(reach.deletes))}."
+            f"Cascades, triggers and functions may also change {named}{more}. That is not counted here."
+        )
+    elif reach.written_by_code:
+        notes.append("What triggers and functions do is not counted here.")
+    if deletes := sorted(reach.deletes & {each.name.lower() for each in reach.relations.values()}):
+        notes.append(f"WARNING: a trigger, rule or function may delete from {', '.join(deletes)}.")
+    if is_open or any(statement.verb in ("DO", "CALL") for statement in statements):
+        notes.append(
+            "WARNING: what its code would change is not known, and may be in any table. Read the code."
         )
     return notes
 
 
-def _can_be_undone(checked: PostgresChecked, syntax: Syntax) -> bool:
-    """Whether KingbaseES rolls DDL back in its other modes is not documented."""
-    code = (
-        References.in_statement(statement)
-        for statement in checked.statements
-        if statement.level is Mode.ADMIN
+async def _predict_undo(
+    tx: Transaction, tables: Tables, reach: Reach, effects: Effects, is_open: bool
+) -> None:
+    statements = tx.checked.statements
+    if any(is_definition(each) and each.verb != "TRUNCATE" for each in statements) or reach.may_destroy:
+        effects.no_undo = HAS_DDL
+    elif effects.rows > MOST_CAPTURED_ROWS:
+        effects.no_undo = TOO_LARGE
+    if effects.no_undo:
+        return
+    staying = [
+        each
+        for each in reach.tables(Event.ROWS)
+        if reach.written[each.oid] == Event.INSERT and each.oid not in reach.direct
+    ]
+    written = [
+        each
+        for each in reach.tables(Event.ROWS | Event.TRUNCATE)
+        if each not in staying and (each.kind == "f" or not each.is_part)
+    ]
+    numbered = False
+    for oid, part in (await tables.parts([each.oid for each in written])).items():
+        events = reach.written[oid]
+        change = Change(
+            "",
+            "",
+            inserted=events & Event.INSERT,
+            updated=events & Event.UPDATE,
+            deleted=events & (Event.DELETE | Event.TRUNCATE),
+        )
+        hidden = f"row security may hide some of its rows in {part.table}" if part.layout.hides_rows else ""
+        foreign = f"{part.table} is a foreign table" if reach.relations[oid].kind == "f" else ""
+        effects.no_undo = effects.no_undo or foreign or obstacle_to_undo(part.layout, change) or hidden
+        numbered |= bool(change.inserted) and part.layout.has_sequence
+    if not effects.no_undo and (is_open or not written):
+        effects.no_undo = "it is not known which rows it changes" if is_open else HAS_DDL
+    effects.undo_leaves = left_by_undo(
+        statements, [Change(each.table, each.name) for each in staying if not each.is_part], numbered
     )
-    return syntax.family in ("pg", "oracle") and not any(each.has(*_UNSAFE_DEFINITIONS) for each in code)
 
 
 def _draws_on_sequence(statement: Statement) -> bool:
     """Ids for new rows aside: a trial of those is worth the gap that it leaves."""
     code = References.in_statement(statement)
     return code.has("NEXTVAL") and not code.has("INSERT") and not is_definition(statement)
-
-
-def _calls(statements: Iterable[Statement]) -> set[str]:
-    return {name for statement in statements for name in References.in_statement(statement).calls}
 
 
 LONGEST_QUERY = 500

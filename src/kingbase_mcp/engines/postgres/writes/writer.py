@@ -1,24 +1,33 @@
 """KingbaseES's and PostgreSQL's writes behind the writer interface."""
 
+import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from kingbase_mcp.access import Mode
-from kingbase_mcp.engines.base import BeforeCommit, Checked, Writer
-from kingbase_mcp.engines.postgres.database import Postgres, PostgresChecked, ours
+from kingbase_mcp.engines.base import Terms, Write, Writer
+from kingbase_mcp.engines.postgres.database import BEGIN_READ, Postgres, PostgresChecked, ours
 from kingbase_mcp.engines.postgres.guard.guard import Guard
 from kingbase_mcp.engines.postgres.params import fit_params
 from kingbase_mcp.engines.postgres.wire.protocol import SYNC, Step
-from kingbase_mcp.engines.postgres.writes.counting import run_counted
 from kingbase_mcp.engines.postgres.writes.definitions import runs_alone
-from kingbase_mcp.engines.postgres.writes.preview import preview
+from kingbase_mcp.engines.postgres.writes.losses import Losses, destroys, losses_of
+from kingbase_mcp.engines.postgres.writes.preview import may_plan, preview, targets_of
+from kingbase_mcp.engines.postgres.writes.recording import enter_recording, recorder
+from kingbase_mcp.engines.postgres.writes.restore import PostgresRows
+from kingbase_mcp.engines.postgres.writes.survey import survey, too_large
+from kingbase_mcp.engines.postgres.writes.tables import Tables
 from kingbase_mcp.engines.postgres.writes.transaction import COMMIT, Transaction, transaction
+from kingbase_mcp.engines.undo import was_committed
 from kingbase_mcp.engines.writing import ALONE, DDL_TIMEOUT_ADVICE, is_definition, require_single_statement
-from kingbase_mcp.errors import DatabaseError, Failure
-from kingbase_mcp.model.changes import Effects
+from kingbase_mcp.errors import DatabaseError, Failure, FarTooLarge
+from kingbase_mcp.model.changes import Basis, Effects, count_of
+from kingbase_mcp.model.images import HAS_DDL, Recording, Undo
 from kingbase_mcp.model.result import Budget, Result
 
 NEEDS_NO_TRANSACTION, CANCELLED = "25001", "57014"
+OUTCOME = "SELECT txid_status(CAST($1 AS int8))"
+HAS_ENDED = "SELECT txid_visible_in_snapshot(CAST($1 AS int8), txid_current_snapshot())"
 ADVICE = {
     "55P03": "Another session held a lock past LOCK_TIMEOUT_MS. kb_diagnose with check=activity shows which.",
     "25006": "The database or this account is read-only, as a standby is.",
@@ -31,51 +40,82 @@ class PostgresWriter(Writer):
     def __init__(self, database: Postgres, guard: Guard) -> None:
         self._database, self._guard = database, guard
 
-    async def preview(self, checked: Checked) -> Effects:
-        require_single_statement(checked, runs_alone)
-        checked = await fit_params(self._database, ours(checked))
+    async def preview(self, write: Write, limit: int) -> Effects:
+        checked, undo = await self._prepare(write)
         with _explained(ADVICE):
-            effects = await preview(self._database, self._guard, checked)
+            effects = await preview(self._database, self._guard, checked, undo, limit)
         for sample in filter(None, (change.sample for change in effects.changes)):
             self._guard.mask(checked, sample)
         return effects
 
-    async def execute(self, checked: Checked, budget: Budget, before_commit: BeforeCommit) -> Effects:
-        require_single_statement(checked, runs_alone)
-        checked = await fit_params(self._database, ours(checked))
-        if checked.level < Mode.ADMIN:
+    async def execute(self, write: Write, terms: Terms) -> Effects:
+        checked, undo = await self._prepare(write)
+        if checked.level < Mode.ADMIN or undo:
             with _explained(ADVICE):
-                return await self._commit(checked, budget, before_commit)
+                return await self._commit(checked, undo, terms)
         try:
             with _explained(ADVICE | {CANCELLED: DDL_TIMEOUT_ADVICE}):
-                return await self._administer(checked, budget, before_commit)
+                return await self._administer(checked, terms)
         finally:
             self._guard.forget()
             self._database.forget()
 
-    async def _administer(
-        self, checked: PostgresChecked, budget: Budget, before_commit: BeforeCommit
-    ) -> Effects:
+    async def was_committed(self, recording: Recording) -> bool | None:
+        checked, timeout_ms = (
+            await self._checked_undo(recording, Mode.READONLY),
+            self._database.limits.statement_ms,
+        )
+        async with transaction(self._database, checked, timeout_ms, BEGIN_READ) as tx:
+            await enter_recording(self._database, tx, recording)
+            query = OUTCOME if tx.dialect.has("txid_status()") else HAS_ENDED
+            [(status,)] = await tx.fetch(query, recording.context["txid"])
+            if status in ("committed", "aborted", "in progress", "f"):
+                return {"committed": True, "aborted": False}.get(status)
+            return await was_committed(recording, PostgresRows(tx, Tables(tx), locks=False))
+
+    async def _prepare(self, write: Write) -> tuple[PostgresChecked, Undo | None]:
+        if isinstance(write, Undo):
+            return await self._checked_undo(write.recording, write.level), write
+        require_single_statement(write, runs_alone)
+        return await fit_params(self._database, ours(write)), None
+
+    async def _checked_undo(self, recording: Recording, level: Mode) -> PostgresChecked:
+        """It has no statements. Triggers run on the search path that the first write had."""
+        schema = recording.context.get("schema") or None
+        path = await self._database.search_path(schema) if schema else ()
+        return PostgresChecked((), (), schema, level, "Undoing", path=path)
+
+    async def _administer(self, checked: PostgresChecked, terms: Terms) -> Effects:
         first, *others = checked.statements
         if not runs_alone(first):
             try:
-                return await self._commit(checked, budget, before_commit)
+                return await self._commit(checked, None, terms)
             except DatabaseError as error:
                 # The server says this before it starts on the statement, so nothing is run twice.
                 if error.sqlstate != NEEDS_NO_TRANSACTION or others or not is_definition(first):
                     raise
         async with transaction(self._database, checked, self._database.settings.ddl_timeout_ms) as tx:
-            before_commit(None)
-            result = await run_alone(tx, budget)
+            tx.connection.needs_reset = tx.connection.tainted = True
+            losses = await losses_of(tx, Tables(tx), first, lock=False) if destroys(first) else Losses()
+            terms.before_commit(Effects(uncounted=losses.uncounted, no_undo=HAS_DDL), False)
+            result = await run_alone(tx, terms.budget)
         return Effects(results=[result], notices=result.notices)
 
-    async def _commit(self, checked: PostgresChecked, budget: Budget, before_commit: BeforeCommit) -> Effects:
-        settings, administers = self._database.settings, checked.level is Mode.ADMIN
-        timeout_ms = settings.ddl_timeout_ms if administers else settings.statement_timeout_ms
-        async with transaction(self._database, checked, timeout_ms) as tx:
-            effects = await run_counted(tx, budget)
-            before_commit(effects.rows)
-            (ended,) = await tx.run(COMMIT, ends=True)
+    async def _commit(self, checked: PostgresChecked, undo: Undo | None, terms: Terms) -> Effects:
+        database, administers = self._database, checked.level is Mode.ADMIN and not undo
+        timeout_ms = (
+            database.settings.ddl_timeout_ms if administers else database.settings.statement_timeout_ms
+        )
+        is_plannable = await may_plan(database, self._guard, checked)
+        async with transaction(database, checked, timeout_ms) as tx:
+            found = await survey(tx, is_plannable, await targets_of(tx, undo))
+            if terms.limit is not None and (large := await too_large(tx, found, terms.limit)):
+                raise FarTooLarge(count_of(large.rows, exact=large.basis is Basis.COUNTED))
+            async with recorder(database, tx, found) as recording:
+                effects = await recording.write(undo, terms.budget)
+                await recording.record(effects, terms.promises_undo)
+                await asyncio.to_thread(terms.before_commit, effects, True)
+                (ended,) = await tx.run(COMMIT, ends=True)
         effects.notices += ended.notices
         for result in effects.results:
             self._guard.mask(checked, result)

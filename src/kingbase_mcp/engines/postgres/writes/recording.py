@@ -1,0 +1,254 @@
+"""Runs a write or an undo, and records its rows: for samples, the check of the commit, and a later undo."""
+
+import asyncio
+from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+
+from kingbase_mcp.access import Mode
+from kingbase_mcp.engines.postgres.database import Postgres
+from kingbase_mcp.engines.postgres.dialect import Dialect
+from kingbase_mcp.engines.postgres.wire.protocol import Step
+from kingbase_mcp.engines.postgres.writes.capture import Capture, Captured, Hint
+from kingbase_mcp.engines.postgres.writes.counting import CountedRun
+from kingbase_mcp.engines.postgres.writes.losses import read_whole
+from kingbase_mcp.engines.postgres.writes.restore import PostgresRows
+from kingbase_mcp.engines.postgres.writes.survey import Survey
+from kingbase_mcp.engines.postgres.writes.tables import Part, Tables
+from kingbase_mcp.engines.postgres.writes.transaction import Transaction, together, transaction
+from kingbase_mcp.engines.undo import OTHER_DATABASE, Lookup, Restorer
+from kingbase_mcp.engines.writing import is_definition, left_by_undo, obstacle_to_undo, stays_after_undo
+from kingbase_mcp.errors import Refusal, Unavailable
+from kingbase_mcp.model.changes import Change, Effects
+from kingbase_mcp.model.images import HAS_DDL, MOST_CAPTURED_ROWS, TOO_LARGE, Recording, TableImages, Undo
+from kingbase_mcp.model.result import Budget
+
+SEARCH_MS = 5000
+"""How long a table may be searched for its changed rows, unless a preview has promised an undo."""
+POOLER_SECONDS = 2
+"""A pooler may have no second session to give, and then keeps us waiting."""
+BEGIN_SECOND = "BEGIN TRANSACTION ISOLATION LEVEL READ COMMITTED"
+SPELLING = ("timezone", "intervalstyle", "bytea_output", "lc_monetary")
+"""The settings that decide how a value is written. Images are compared as text."""
+SPELL = """
+SELECT pg_catalog.set_config(name, setting, true)
+FROM unnest(CAST($1 AS pg_catalog._text), CAST($2 AS pg_catalog._text)) AS wanted(name, setting)
+"""
+DATABASE = "SELECT oid FROM pg_database WHERE datname = current_database()"
+CLUSTER = "SELECT system_identifier FROM pg_control_system()"
+
+
+class Recorder:
+    """Serves one transaction."""
+
+    def __init__(self, database: Postgres, tx: Transaction, found: Survey, stack: AsyncExitStack) -> None:
+        self.tables = Tables(tx)
+        self.run = CountedRun(tx, found, self.tables)
+        self.images: dict[str, TableImages] = {}
+        """By the oid of each table or partition whose changed rows are all known."""
+        self._database, self._tx, self._found, self._stack = database, tx, found, stack
+        self._spelling = spelling_of(tx.dialect)
+        self._second: asyncio.Future[Transaction] | None = None
+        self._lookups: Sequence[Lookup] = ()
+        self._by_trigger: Mapping[str, bool] = {}
+
+    async def write(self, undo: Undo | None, budget: Budget) -> Effects:
+        tx, reach = self._tx, self._found.reach
+        is_unknown = tx.checked.level is Mode.ADMIN or tx.checked.escapes
+        tx.connection.needs_reset = is_unknown or bool(reach.functions)
+        # Such code may leave behind what no reset reaches, such as a connection of dblink's.
+        is_lasting = (
+            is_unknown or reach.keeps_state or reach.is_open or (tx.dialect.kingbase and reach.functions)
+        )
+        tx.connection.tainted = bool(is_lasting)
+        await self.run.start()
+        if not undo:
+            await self.run.run_statements(budget)
+            return await self.run.finish()
+        self._spelling = await enter_recording(self._database, tx, undo.recording)
+        restorer = Restorer(PostgresRows(tx, self.tables, locks=True))
+        await restorer.check(undo.recording)
+        tx.before_next(Step("SET CONSTRAINTS ALL DEFERRED"))
+        await self.run.read_counters()
+        self.run.effects.notes += await restorer.restore()
+        await self.run.read_counters(is_last=True)
+        self._lookups = restorer.lookups
+        self._by_trigger = {table.layout.id: table.by_trigger for table in undo.recording.tables}
+        effects = await self.run.finish()
+        await self._name_whole_tables(effects.changes)
+        restorer.require_no_unseen_cascade(effects.changes)
+        return effects
+
+    async def record(self, effects: Effects, is_promised: bool) -> None:
+        """Gives `effects` its recording or the reason for none, and its changes their fingerprints."""
+        tx, run = self._tx, self.run
+        tx.before_next(spelled(tx, self._spelling))
+        parts = await self._name_whole_tables(effects.changes)
+        changes = [change for change in effects.changes if change.oid in parts]
+        staying = stays_after_undo(
+            [
+                (change, parts[change.oid].layout)
+                for change in changes
+                if self._is_side_effect(parts[change.oid])
+            ],
+            [parts[change.oid].layout for change in changes if change.inserted],
+        )
+        wanted = [change for change in changes if change not in staying]
+        is_small = sum(change.rows for change in wanted) <= MOST_CAPTURED_ROWS
+        found = [self._to_capture(parts[change.oid], change) for change in wanted if is_small]
+        found = [each for each in found if each.part.is_readable and each.part.oid not in run.seized]
+        capture = Capture(
+            tx,
+            self._open_second,
+            self.tables,
+            str(int(run.txid) % 2**32),
+            tx.timeout_ms if is_promised else SEARCH_MS,
+        )
+        identity = asyncio.ensure_future(identify(self._database, tx))
+        await together([capture.fill(found), self._add_truncated(wanted, parts), asyncio.wait([identity])])
+        for each in found:
+            if not each.failure:
+                self.images[each.part.oid] = TableImages(
+                    each.part.layout, [*each.before.values()], [*each.after.values()]
+                )
+        for change in wanted:
+            images = self.images.get(change.oid)
+            if images and (images.key or not self._is_by_trigger(parts[change.oid])):
+                change.fingerprints = images.fingerprints()
+        obstacles = [
+            HAS_DDL if self._has_ddl() else "",
+            effects.uncounted,
+            *(
+                f"{change.table} is a foreign table, or track_counts is off"
+                for change in effects.changes
+                if not change.oid
+            ),
+            "" if is_small else TOO_LARGE,
+            *(obstacle_to_undo(parts[change.oid].layout, change) for change in wanted),
+            *(each.failure for each in found),
+            *(
+                f"the rows of {change.table} could not be read"
+                for change in wanted
+                if change.oid not in self.images
+            ),
+            "it changes rows that are in no table here"
+            if effects.rows > sum(each.rows for each in changes)
+            else "",
+        ]
+        effects.no_undo = next(filter(None, obstacles), "")
+        if not effects.no_undo:
+            context = self._spelling | {"txid": run.txid, "schema": tx.checked.schema or ""}
+            effects.recording = Recording(self._whole_tables(wanted, parts), identity.result(), context)
+            numbered = any(change.inserted and parts[change.oid].layout.has_sequence for change in wanted)
+            effects.undo_leaves = left_by_undo(tx.checked.statements, staying, numbered)
+
+    async def _name_whole_tables(self, changes: Collection[Change]) -> dict[str, Part]:
+        parts = await self.tables.parts([change.oid for change in changes if change.oid])
+        for change in changes:
+            if (part := parts.get(change.oid)) and part.oid != part.layout.id:
+                change.partitioned_table = part.layout.name
+        return parts
+
+    def _has_ddl(self) -> bool:
+        defines = any(is_definition(each) and each.verb != "TRUNCATE" for each in self._tx.checked.statements)
+        is_hidden = not any(map(is_definition, self._tx.checked.statements)) and self.run.seized
+        unseen = any(
+            each.destroyed and each.oid not in self.run.truncated for each in self.run.effects.changes
+        )
+        return defines or bool(is_hidden) or unseen
+
+    def _is_by_trigger(self, part: Part) -> bool:
+        return self._by_trigger.get(part.layout.id, part.oid not in self._found.reach.direct)
+
+    def _is_side_effect(self, part: Part) -> bool:
+        # Of code that builds its SQL we do not know what it writes, and the statement may have called it.
+        is_called = self._found.reach.is_open and not all(plan.only_target for plan in self._found.plans)
+        return self._is_by_trigger(part) and part.layout.id not in self._by_trigger and not is_called
+
+    def _to_capture(self, part: Part, change: Change) -> Captured:
+        shortcuts = {plan.shortcuts[part.table] for plan in self._found.plans if part.table in plan.shortcuts}
+        hints = [Hint(condition, alias=alias) for alias, condition in shortcuts]
+        hints += [Hint(*self.tables.matching(each)) for each in self._lookups if each.table is part.layout]
+        return Captured(part, change, hints, self.run.written[part.oid], self.run.removed[part.oid])
+
+    async def _add_truncated(self, changes: Sequence[Change], parts: Mapping[str, Part]) -> None:
+        """Nobody else can read such a table now, so all its rows were read before, and are read again."""
+        emptied, before = (
+            [each for each in changes if each.oid in self.run.truncated],
+            self.run.truncated_rows,
+        )
+        after = await read_whole(self._tx, self.tables, [each for each in emptied if each.inserted])
+        for change in emptied if before is not None and after is not None else ():
+            self.images[change.oid] = TableImages(
+                parts[change.oid].layout,
+                (before or {}).get(change.oid, []),
+                (after or {}).get(change.oid, []),
+            )
+
+    def _whole_tables(self, changes: Sequence[Change], parts: Mapping[str, Part]) -> list[TableImages]:
+        tables: dict[str, TableImages] = {}
+        for change in changes:
+            part, images = parts[change.oid], self.images[change.oid]
+            whole = tables.setdefault(
+                part.layout.id, TableImages(part.layout, only_updates=True, by_trigger=True)
+            )
+            whole.before += images.before
+            whole.after += images.after
+            whole.by_trigger &= self._is_by_trigger(part)
+            # A row that moves to another partition was updated, though it is counted otherwise.
+            whole.only_updates &= change.rows == change.updated or (
+                bool(change.part_of) and self._only_updates()
+            )
+        return [table if table.by_trigger else table.without_unchanged_rows() for table in tables.values()]
+
+    def _only_updates(self) -> bool:
+        statements = self._tx.checked.statements
+        return bool(statements) and all(statement.verb == "UPDATE" for statement in statements)
+
+    async def _open_second(self) -> Transaction:
+        self._second = self._second or asyncio.ensure_future(self._connect_second())
+        return await self._second
+
+    async def _connect_second(self) -> Transaction:
+        database, tx = self._database, self._tx
+        context = transaction(database, tx.checked, tx.timeout_ms, BEGIN_SECOND, database.free_pool())
+        second = await self._stack.enter_async_context(context)
+        second.before_next(spelled(second, self._spelling))
+        if not second.connection.direct:
+            try:
+                await asyncio.wait_for(second.run(), POOLER_SECONDS)
+            except TimeoutError:
+                second.connection.close()
+                raise Unavailable("The pooler has no second session.") from None
+        return second
+
+
+@asynccontextmanager
+async def recorder(database: Postgres, tx: Transaction, found: Survey) -> AsyncIterator[Recorder]:
+    async with AsyncExitStack() as stack:
+        yield Recorder(database, tx, found, stack)
+
+
+def spelling_of(dialect: Dialect) -> dict[str, str]:
+    return {name: dialect.settings[name] for name in SPELLING if name in dialect.settings}
+
+
+def spelled(tx: Transaction, spelling: Mapping[str, str]) -> Step:
+    settings = {**spelling, "datestyle": "ISO", "extra_float_digits": "3"}
+    return tx.own(SPELL, list(settings), list(settings.values()))
+
+
+async def enter_recording(database: Postgres, tx: Transaction, recording: Recording) -> dict[str, str]:
+    """Makes the transaction spell values as the recording does, and returns those settings."""
+    spelling = {name: recording.context.get(name, now) for name, now in spelling_of(tx.dialect).items()}
+    tx.before_next(spelled(tx, spelling))
+    if await identify(database, tx) != recording.database:
+        raise Refusal(OTHER_DATABASE)
+    return spelling
+
+
+async def identify(database: Postgres, tx: Transaction) -> str:
+    """A standby that has taken over is the same database. A dump that was restored is not."""
+    queries = [DATABASE, *[CLUSTER] * tx.dialect.has("pg_control_system()")]
+    own, *cluster = await together(tx.try_query(tx.own(query), timeout_ms=0) for query in queries)
+    where = cluster[0].rows[0][0] if cluster and cluster[0] else sorted(map(str, database.settings.addresses))
+    return f"{where} {own and own.rows[0][0]}"
