@@ -79,7 +79,7 @@ def test_near_misses_are_refused(web, header):
 @pytest.mark.parametrize("wire", WIRES)
 def test_a_person_has_a_name_and_a_highest_mode(web, audit, wire):
     with web.bearing("token-of-cai").client(wire) as cai, web.bearing("token-of-ann").client(wire) as ann:
-        assert set(ann.tools()) - set(cai.tools()) == {"kb_execute"}
+        assert set(ann.tools()) - set(cai.tools()) == {"kb_execute", "kb_undo"}
         assert "readonly" in cai.error("kb_execute", sql="DELETE FROM notes")
         ann.rows("SELECT 1")
     records = [json.loads(line) for line in audit.read_text().splitlines()[-2:]]

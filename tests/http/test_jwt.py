@@ -80,9 +80,9 @@ def test_bad_tokens_do_not(web, fault):
     [
         ({}, []),
         ({"scope": "openid admin db:administrator"}, []),
-        ({"scope": "openid db:readwrite"}, ["kb_execute"]),
-        ({"scp": ["db:readonly", "db:full"]}, ["kb_execute"]),
-        ({"roles": ["db:admin"]}, ["kb_execute", "kb_execute_ddl"]),
+        ({"scope": "openid db:readwrite"}, ["kb_execute", "kb_undo"]),
+        ({"scp": ["db:readonly", "db:full"]}, ["kb_execute", "kb_undo"]),
+        ({"roles": ["db:admin"]}, ["kb_execute", "kb_execute_ddl", "kb_undo"]),
     ],
 )
 def test_a_scope_or_role_gives_the_mode(web, claims, writers):

@@ -27,7 +27,7 @@ def test_schemas_are_plain_and_described(postgres):
     for tool in tools.values():
         assert tool.title
         assert tool.description
-        assert tool.annotations.read_only_hint == (not tool.name.startswith("kb_execute"))
+        assert tool.annotations.read_only_hint == (not tool.name.startswith(("kb_execute", "kb_undo")))
         assert set(tool.input_schema) <= {"type", "properties", "required"}
         for argument in tool.input_schema["properties"].values():
             assert {"type", "description"} <= set(argument) <= {"type", "description", "enum", "items"}

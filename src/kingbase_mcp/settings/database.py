@@ -54,7 +54,7 @@ class WriteSettings(Group):
     max_affected_rows: int = Field(
         10_000,
         ge=1,
-        description="Most rows that a write may change or destroy, cascades included, unless a person agrees.",
+        description="Most rows that a write may change or destroy, in all tables, unless a person agrees.",
     )
     require_human_confirm: bool = Field(
         False, description="Refuse writes from clients that cannot ask a person."
