@@ -1,4 +1,5 @@
 from contextlib import suppress
+from typing import Literal
 
 from pydantic import Field
 
@@ -21,20 +22,36 @@ MOST_NAMES = 100
 
 class DescribeArguments(TableArguments):
     table: NameText = Field(description="Names, comma-separated")
+    format: Literal["summary", "ddl", "dependents"] = Field("summary", description="Output")
+    column: NameText | None = Field(None, description="For dependents")
 
 
 @tool("kb_describe_table", "Describe tables")
 async def describe(call: Call, args: DescribeArguments) -> Reply:
-    """Columns, keys, indexes and references of tables or views, or a routine's source. Use before
-    writing SQL."""
-    return Reply(await describe_names(call.engine, args.table, args.schema_))
+    """Columns, keys and indexes of tables, or any object's definition. Use before writing SQL."""
+    if args.format == "summary" and not args.column:
+        return Reply(await describe_names(call.engine, args.table, args.schema_))
+    from kingbase_mcp.tools import objects  # Most sessions never need its code.
+
+    names = _names(args.table)
+    if args.format == "dependents":
+        texts = [await objects.dependents(call.engine, name, args.schema_, args.column) for name in names]
+        return Reply("\n\n".join(texts))
+    if args.column:
+        raise Failure("column goes with format=dependents. Give that, or leave column out.")
+    return Reply(await objects.ddl(call.engine, names, args.schema_))
+
+
+def _names(typed: str) -> list[str]:
+    names = split_names(typed)
+    if len(names) > MOST_NAMES:
+        raise Refusal(f"That is {len(names)} names, and the limit is {MOST_NAMES} a call.")
+    return names
 
 
 async def describe_names(engine: Engine, typed: str, schema: str | None) -> str:
     """One name that fails does not spoil the others."""
-    names = split_names(typed)
-    if len(names) > MOST_NAMES:
-        raise Refusal(f"That is {len(names)} names, and the limit is {MOST_NAMES} a call.")
+    names = _names(typed)
     tables = await guess_tables(engine.catalog, names, schema)
     if len(names) > 1 and not all(tables):
         with suppress(UnknownName):  # The comma may be part of a name.
@@ -62,4 +79,8 @@ async def _look_further(engine: Engine, typed: str, schema: str | None) -> str:
     except UnknownName:
         if routines := await engine.catalog.routines(read_name(typed.partition("(")[0], schema)):
             return "\n\n".join(map(describe_routine, routines))
+        from kingbase_mcp.tools.objects import summary
+
+        if text := await summary(engine, typed, schema):
+            return text
         raise

@@ -1,0 +1,1 @@
+"""From objects to DDL, differences and migrations. Nothing here runs a statement that writes."""

@@ -1,0 +1,48 @@
+-- Turns older.sql into a newer schema, with every kind of change that a migration has to find its own way to.
+DROP VIEW names, totals CASCADE;
+DROP POLICY own ON buyers;
+--14 DROP FUNCTION first_name;
+ALTER TYPE size RENAME TO old_size;
+CREATE TYPE size AS ENUM ('m', 's', 'l');
+ALTER TABLE buyers ALTER size DROP DEFAULT, ALTER size TYPE size USING size::text::size, ALTER size SET DEFAULT 's',
+  ALTER name TYPE text, ALTER state TYPE text, ALTER code TYPE text, DROP nick, ADD alias text, ALTER n DROP DEFAULT,
+  ADD born date NOT NULL DEFAULT '2000-01-01', RESET (fillfactor), FORCE ROW LEVEL SECURITY, DROP CONSTRAINT named;
+ALTER TABLE buyers ADD CONSTRAINT named CHECK (name <> '') NOT VALID;
+DROP TYPE old_size, obsolete;
+DROP DOMAIN code;
+CREATE DOMAIN code AS varchar(9);
+ALTER TABLE buyers ALTER code TYPE code;
+ALTER TYPE address ADD ATTRIBUTE city text;
+ALTER DOMAIN price DROP DEFAULT;
+ALTER DOMAIN price ADD CONSTRAINT small CHECK (VALUE < 1000);
+ALTER SEQUENCE tickets NO CYCLE;
+DROP FUNCTION fresh();
+CREATE FUNCTION fresh() RETURNS bigint LANGUAGE sql AS 'SELECT 1::bigint';
+ALTER TABLE buyers ALTER n SET DEFAULT fresh();
+CREATE OR REPLACE FUNCTION tax(amount numeric) RETURNS numeric LANGUAGE sql IMMUTABLE AS 'SELECT amount / 5';
+ALTER TABLE orders RENAME CONSTRAINT orders_key TO orders_pkey;
+ALTER INDEX by_buyer RENAME TO orders_by_buyer;
+ALTER TABLE orders DISABLE TRIGGER stamped, REPLICA IDENTITY FULL, ADD ticket serial;
+DROP TABLE hen, egg;
+ALTER TABLE base ADD d int DEFAULT 4, ALTER a TYPE bigint;
+CREATE TABLE late (id int);
+CREATE FUNCTION next_late(late) RETURNS int LANGUAGE sql AS 'SELECT 1';
+ALTER TABLE late ALTER id SET DEFAULT next_late(NULL);
+CREATE VIEW names WITH (security_barrier) AS SELECT id, name, size FROM buyers;
+CREATE VIEW loud AS SELECT upper(name) AS name FROM names;
+CREATE VIEW totals AS SELECT buyer_id, tax(total) AS tax, ticket FROM orders;
+CREATE MATERIALIZED VIEW counted AS SELECT name, count(*) FROM loud GROUP BY 1;
+CREATE UNIQUE INDEX counted_name ON counted (name);
+CREATE POLICY own ON buyers FOR SELECT USING (name = current_user);
+COMMENT ON TABLE buyers IS NULL;
+GRANT SELECT ON names TO PUBLIC;
+--12 ALTER TYPE mood ADD VALUE 'meh' AFTER 'sad';
+--12 DROP TABLE events_1;
+--12 CREATE TABLE events_3 PARTITION OF events DEFAULT;
+--12 ALTER TABLE events ADD note text DEFAULT 'none', ADD CHECK (kind < 9);
+--12 DROP INDEX by_kind;
+--12 CREATE INDEX by_kind ON events (kind DESC);
+--12 ALTER TABLE boxes DROP area, ALTER side TYPE bigint, ALTER id DROP DEFAULT;
+--12 DROP SEQUENCE boxes_id_seq;
+--12 ALTER TABLE boxes ADD area bigint GENERATED ALWAYS AS (side * 2) STORED, ALTER id ADD GENERATED ALWAYS AS IDENTITY;
+--14 CREATE FUNCTION first_name() RETURNS text BEGIN ATOMIC SELECT min(name) FROM buyers; END;
