@@ -82,6 +82,8 @@ EXITS = {
     "column suggestions": tool("kb_query", sql="SELECT cost_ FROM item"),
     "search": tool("kb_search", query="stock"),
     "describe": tool("kb_describe_table", table="item"),
+    "ddl": tool("kb_describe_table", table="item", format="ddl"),
+    "dependents": tool("kb_describe_table", table="item", format="dependents"),
     "tables": tool("kb_list_tables"),
     "indexes": tool("kb_list_indexes", table="item"),
     "constraints": tool("kb_list_constraints", table="item"),

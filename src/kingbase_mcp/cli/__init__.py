@@ -15,6 +15,7 @@ COMMANDS = {
     "check": "connect, report what is there and try each read tool; run this first",
     "call": "make one call and print the reply; with no tool, list the tools",
     "export": "write the whole result of a read to a CSV or JSON Lines file",
+    "snapshot": "save a schema's definitions, for kb_diff to compare with later",
     "new": "write a working server of your own to a folder",
     "client-config": "print the configuration for an MCP client",
 }

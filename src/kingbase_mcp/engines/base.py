@@ -9,6 +9,7 @@ from kingbase_mcp.access import Caller, Mode
 from kingbase_mcp.errors import ModeNeeded, NotARead, Refusal
 from kingbase_mcp.model.changes import Effects
 from kingbase_mcp.model.images import Recording, Undo
+from kingbase_mcp.model.objects import Definitions, Dependent, Key
 from kingbase_mcp.model.params import Param
 from kingbase_mcp.model.report import Report
 from kingbase_mcp.model.result import Budget, Result, Sink, TypedColumns
@@ -101,6 +102,29 @@ class Catalog(ABC):
         return []
 
 
+class SchemaReader(ABC):
+    """Definitions in full, as objects that know what they use. Nothing is cached."""
+
+    @abstractmethod
+    async def schema(self, name: str) -> Definitions:
+        """All of one schema, whose name is exact."""
+
+    @abstractmethod
+    async def named(self, name: Name, path: Sequence[str]) -> Definitions:
+        """What has that name in any letter case, with its parts, partitions and sequences; perhaps nothing.
+
+        The schemas on `path` come before the others. An index brings its whole table.
+        """
+
+    @abstractmethod
+    async def dependents(self, key: Key) -> list[Dependent]:
+        """Of a relation, a column, a type or a routine, in every schema."""
+
+    async def visible_part(self, snapshot: Definitions) -> Definitions:
+        """What this engine's caller may see of definitions that somebody else has read."""
+        return snapshot
+
+
 class Diagnostics(ABC):
     """Only reads. A caller's or a recorded statement is planned, and never run."""
 
@@ -185,6 +209,11 @@ class Engine(ABC):
     @property
     @abstractmethod
     def diagnostics(self) -> Diagnostics:
+        """Imported late too."""
+
+    @property
+    @abstractmethod
+    def schema_reader(self) -> SchemaReader:
         """Imported late too."""
 
     @abstractmethod

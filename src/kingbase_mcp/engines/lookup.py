@@ -13,7 +13,7 @@ from kingbase_mcp.sql.syntax import POSTGRES
 
 _PART = r'"(?:[^"]|"")+"|`(?:[^`]|``)+`|\[[^\]]+\]|[^."`,\s](?:[^."`,]*[^."`,\s])?'
 _NAME = re.compile(rf"\s*(?:({_PART})\s*\.\s*)?({_PART})\s*")
-_ITEM = re.compile(r'(?:"[^"]*"|`[^`]*`|[^,])+')
+_ITEM = re.compile(r'(?:"[^"]*"|`[^`]*`|\([^()]*\)|[^,])+')
 _WORD = re.compile(r'"(?:[^"]|"")+"|\w+')
 MOST_CANDIDATES = 10
 

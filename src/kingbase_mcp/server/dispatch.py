@@ -64,9 +64,10 @@ class Dispatcher:
         return schema | {"properties": schema["properties"] | {"database": database}} | required
 
     def begin(self, name: str, caller: Caller, database: str | None = None) -> Call:
-        """The only place where a call gets its engine."""
-        database = database or self._default
-        return Call(name, caller, database, self.service.databases[database].engine_for(caller))
+        database, databases = database or self._default, self.service.databases
+        return Call(
+            name, caller, database, databases[database].engine_for(caller), databases, self.service.settings
+        )
 
     async def call_tool(
         self, tool: Tool, arguments: Mapping[str, Any], caller: Caller, person: Person | None = None

@@ -11,11 +11,12 @@ from typing import Annotated, Any, NamedTuple, Protocol, TypeVar, get_type_hints
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
 from kingbase_mcp.access import Caller, Mode
-from kingbase_mcp.engines.base import Checked, Engine
+from kingbase_mcp.engines.base import Checked, DataSource, Engine
 from kingbase_mcp.errors import Refusal
 from kingbase_mcp.model.params import Param, json_text, read_json
 from kingbase_mcp.model.result import Budget, Result
 from kingbase_mcp.render.table import as_table
+from kingbase_mcp.settings.server import StateSettings
 
 MAX_SQL_CHARACTERS = 2_000_000
 MAX_PARAMS = 32_766
@@ -80,6 +81,8 @@ class Call:
     caller: Caller
     database: str
     engine: Engine
+    databases: Mapping[str, DataSource]
+    state: StateSettings
     began: float = field(default_factory=perf_counter)
     write_flow: Writes | None = None
     """Only a tool that may write has it."""
@@ -100,6 +103,9 @@ class Call:
     @property
     def mode(self) -> Mode:
         return min(self.caller.mode, self.engine.settings.access_mode)
+
+    def engine_of(self, database: str) -> Engine:
+        return self.databases[database].engine_for(self.caller)
 
     def budget(self, rows: int | None = None, cell: int | None = None) -> Budget:
         settings = self.engine.settings

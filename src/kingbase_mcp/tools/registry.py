@@ -2,6 +2,7 @@
 
 from kingbase_mcp.tools.describe_table import describe
 from kingbase_mcp.tools.diagnose import diagnose
+from kingbase_mcp.tools.diff import diff
 from kingbase_mcp.tools.execute import execute
 from kingbase_mcp.tools.execute_ddl import execute_ddl
 from kingbase_mcp.tools.explain import explain
@@ -27,6 +28,7 @@ BUILT_IN_TOOLS = (
     table_stats,
     explain,
     diagnose,
+    diff,
     execute,
     execute_ddl,
     undo,

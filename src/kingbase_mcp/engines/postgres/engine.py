@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from kingbase_mcp.engines.base import Checked, Diagnostics, Engine, PlanFormat, Writer
+from kingbase_mcp.engines.base import Checked, Diagnostics, Engine, PlanFormat, SchemaReader, Writer
 from kingbase_mcp.engines.postgres.advice import advise_on_limits
 from kingbase_mcp.engines.postgres.catalog.catalog import PostgresCatalog
 from kingbase_mcp.engines.postgres.database import (
@@ -64,6 +64,12 @@ class PostgresEngine(Engine):
         from kingbase_mcp.engines.postgres.diagnosis.diagnostics import PostgresDiagnostics
 
         return PostgresDiagnostics(self, self.database.for_diagnosis())
+
+    @property
+    def schema_reader(self) -> SchemaReader:
+        from kingbase_mcp.engines.postgres.catalog.objects import PostgresSchemaReader
+
+        return PostgresSchemaReader(self.database.fetch, self.database.dialect)
 
     async def check(self, sql: str, params: Sequence[Param] = (), schema: str | None = None) -> Checked:
         try:

@@ -8,7 +8,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any, TypeVar
 
-from kingbase_mcp.engines.base import Checked, Diagnostics, Engine, PlanFormat, Writer
+from kingbase_mcp.engines.base import Checked, Diagnostics, Engine, PlanFormat, SchemaReader, Writer
 from kingbase_mcp.engines.pacing import in_thread_if_large
 from kingbase_mcp.engines.sqlite import guard
 from kingbase_mcp.engines.sqlite.catalog import SqliteCatalog
@@ -55,6 +55,12 @@ class SqliteEngine(Engine):
         from kingbase_mcp.engines.sqlite.diagnosis.diagnostics import SqliteDiagnostics
 
         return SqliteDiagnostics(self, self.pool)
+
+    @property
+    def schema_reader(self) -> SchemaReader:
+        from kingbase_mcp.engines.sqlite.objects import SqliteSchemaReader
+
+        return SqliteSchemaReader(lambda sql: self.pool.run(lambda reader: reader.execute(sql).fetchall()))
 
     async def check(self, sql: str, params: Sequence[Param] = (), schema: str | None = None) -> Checked:
         exact = await self.catalog.exact_schema(schema) if schema else None

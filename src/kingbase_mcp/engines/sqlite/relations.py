@@ -36,7 +36,10 @@ class Relation(NamedTuple):
 def listed(connection: sqlite3.Connection) -> list[Relation]:
     """The user's own, by name."""
     query = f"{_RELATIONS} AND substr(name, 1, 7) <> 'sqlite_' ORDER BY name COLLATE NOCASE"
-    relations = list(map(Relation._make, connection.execute(query).fetchall()))
+    return without_storage(list(map(Relation._make, connection.execute(query).fetchall())))
+
+
+def without_storage(relations: list[Relation]) -> list[Relation]:
     storage = {
         f"{relation.name}_{suffix}"
         for relation in relations
