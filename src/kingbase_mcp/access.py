@@ -21,6 +21,8 @@ class Caller(NamedTuple):
 
     name: str
     mode: Mode = Mode.ADMIN
+    policy: str | None = None
+    """Their own in POLICY_FILE. With none, they get the one that POLICY names."""
 
 
 LOCAL_CALLER = Caller("local")

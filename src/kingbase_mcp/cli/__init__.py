@@ -16,6 +16,7 @@ COMMANDS = {
     "call": "make one call and print the reply; with no tool, list the tools",
     "export": "write the whole result of a read to a CSV or JSON Lines file",
     "snapshot": "save a schema's definitions, for kb_diff to compare with later",
+    "policy": "write a data policy, or show what one withholds",
     "new": "write a working server of your own to a folder",
     "client-config": "print the configuration for an MCP client",
 }

@@ -63,6 +63,10 @@ class ServerSettings(Group):
         (), description="The tools to offer, comma-separated. By default, all that the mode allows."
     )
     audit_log: Path | None = Field(None, description="File for the audit log. By default it goes to stderr.")
+    policy_file: Path | None = Field(
+        None, description="A TOML file of data policies: the tables and columns to hide or mask."
+    )
+    policy: str = Field("default", description="The policy of a caller who has none of their own.")
 
 
 class Settings(HttpSettings, StateSettings, ServerSettings, DatabaseSettings):
