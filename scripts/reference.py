@@ -10,7 +10,7 @@ from kingbase_mcp.server.dispatch import input_schema
 from kingbase_mcp.settings.connection import ConnectionSettings
 from kingbase_mcp.settings.database import LimitSettings, WriteSettings
 from kingbase_mcp.settings.http import HttpSettings
-from kingbase_mcp.settings.server import ServerSettings, StateSettings
+from kingbase_mcp.settings.server import FileSettings, ServerSettings, StateSettings
 from kingbase_mcp.settings.sources import is_secret, shown_default
 from kingbase_mcp.tools.registry import BUILT_IN_TOOLS
 
@@ -22,6 +22,7 @@ GROUPS = {
     "Writes": WriteSettings,
     "Server": ServerSettings,
     "State": StateSettings,
+    "Files": FileSettings,
     "HTTP": HttpSettings,
 }
 

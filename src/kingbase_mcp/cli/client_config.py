@@ -101,6 +101,8 @@ def run(options: Namespace) -> int:
         entry = client.stdio(own_command() + arguments, _environment(settings, options))
     print(json.dumps(client.document(entry), indent=2, ensure_ascii=False))
     print(f"Merge this into {client.place}, and replace any YOUR_... value.", file=sys.stderr)
+    if not (settings.files_dir or options.url):
+        print("To export and import spreadsheets, run this again with --files-dir FOLDER.", file=sys.stderr)
     return 0
 
 

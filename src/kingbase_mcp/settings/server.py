@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from kingbase_mcp import NAME
 from kingbase_mcp.settings.database import DatabaseSettings
@@ -54,6 +54,22 @@ class StateSettings(Group):
         return path
 
 
+def _real_folder(path: Path) -> Path:
+    if not (path := path.expanduser().resolve()).is_dir():
+        raise ValueError("should be a folder that exists")
+    return path
+
+
+class FileSettings(Group):
+    files_dir: Annotated[Path, AfterValidator(_real_folder)] | None = Field(
+        None, description="The only folder that tools read or write. It turns on `kb_export` and `kb_import`."
+    )
+    file_limit_mb: int = Field(256, ge=1, description="The largest file that is exported or uploaded there.")
+    files_keep_hours: float = Field(
+        24, gt=0, le=876_000, description="How long an HTTP caller's file is kept."
+    )
+
+
 class ServerSettings(Group):
     transport: Annotated[Literal["stdio", "http"], AnyCase] = Field("stdio", description="`stdio` or `http`.")
     config: Path | None = Field(
@@ -69,7 +85,7 @@ class ServerSettings(Group):
     policy: str = Field("default", description="The policy of a caller who has none of their own.")
 
 
-class Settings(HttpSettings, StateSettings, ServerSettings, DatabaseSettings):
+class Settings(HttpSettings, FileSettings, StateSettings, ServerSettings, DatabaseSettings):
     _variables: Mapping[str, str] = {}
 
     def variable(self, name: str) -> str | None:

@@ -16,6 +16,7 @@ from kingbase_mcp.transport.http.authentication import METADATA_PATH, Authentica
 from kingbase_mcp.transport.http.console import Console
 from kingbase_mcp.transport.http.endpoints import SESSION_HEADER, Endpoints
 from kingbase_mcp.transport.http.fairness import share_pools
+from kingbase_mcp.transport.http.files import Files
 from kingbase_mcp.transport.http.network import NetworkChecks, Rejection
 from kingbase_mcp.transport.http.status import Metrics, StatusPages
 from kingbase_mcp.transport.sdk_adapter import Malformed, encode, set_middleware
@@ -56,6 +57,7 @@ class Application:
                 Route("/tools", pages.tools),
                 Route("/tools/{name}", pages.tool),
                 Route("/metrics", pages.metrics),
+                *Files(settings, self.admission).routes(),
                 *(Route(path, authentication.metadata) for path in metadata),
             ]
         )
@@ -64,7 +66,7 @@ class Application:
             self.asgi = CORSMiddleware(
                 self._handle,
                 allow_origins=settings.mcp_allowed_origins,
-                allow_methods=MCP_METHODS,
+                allow_methods=[*MCP_METHODS, "PUT"],
                 allow_headers=["*"],
                 allow_private_network=True,
                 expose_headers=[SESSION_HEADER, "www-authenticate", "retry-after"],

@@ -158,7 +158,8 @@ class _Connection(H11Protocol):
         """Checks now and then, which costs a request nothing. uvicorn times only the pause between two."""
         unsent = self.transport.get_write_buffer_size()
         is_waiting = unsent or (self.awaits_request and not self.timeout_keep_alive_task)
-        progress = (self.cycle, self.conn.their_state, unsent) if is_waiting else None
+        transferred = dict(self.scope or {}).get("transferred")  # A large file may take its time.
+        progress = (self.cycle, self.conn.their_state, unsent, transferred) if is_waiting else None
         self._next_check = self.loop.call_later(STALL_SECONDS, self._abort_if_stalled, progress)
         if progress and progress == earlier:
             self.abort()

@@ -1,0 +1,1 @@
+"""Files that rows go to and come from, without passing through the model."""
