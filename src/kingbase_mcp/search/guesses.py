@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from kingbase_mcp.model.schema import Item
@@ -64,11 +65,9 @@ class Keys:
     def references(self, position: int) -> Iterator[tuple[str, JoinTarget]]:
         table = self._items[position]
         for column, kind, remark in zip(table.columns, table.types, table.remarks, strict=True):
-            key = (
-                self._meant_by(column, kind, position)
-                or self._namesake(column, kind, position)
-                or self._labelled(column, kind, _label(remark), position)
-            )
+            key = self._meant_by(column, kind, position) or self._namesake(column, kind, position)
+            if not key and (label := _label(remark)):
+                key = self._labelled(column, kind, label, position)
             if key and key != (position, column) and _may_join(kind, self._type(key)):
                 yield column, key
 
@@ -90,7 +89,7 @@ class Keys:
 
     def _labelled(self, column: str, kind: str, label: str, source: int) -> JoinTarget | None:
         """By the comment. That of a table's own key is too often copied from another table."""
-        if not label or column.lower() == "id" or [column] == list(self._items[source].primary_key):
+        if column.lower() == "id" or [column] == list(self._items[source].primary_key):
             return None
         key = self._meant_by(label, kind, source)
         if not key or key.position == source or column.lower().endswith("ids"):
@@ -118,7 +117,8 @@ class Keys:
     def _key_called(self, owner: int, name: str, key_word: str) -> str | None:
         """`city_code` means `city.city_code` or `city.code`. A name is a key only for want of another."""
         main = self._main_keys.get(owner)
-        columns = {_squashed(column): column for column in self._items[owner].columns}
+        names = self._items[owner].columns
+        columns = dict(zip(map(_squashed, names), names, strict=True))
         if key_word == "name":
             return columns.get(name) if main is None or main == columns.get(name) else None
         is_main = main and (key_word == "id" or not key_word.isascii() or _squashed(main).endswith(key_word))
@@ -133,6 +133,8 @@ class Keys:
         rivals = self._by_title.get(subject, ())
         if not 0 < len(rivals) <= MOST_RIVALS:
             return None
+        if len(rivals) == 1 and not self._qualifiers(self._items[rivals[0]].name, subject)[1]:
+            return rivals[0]
         table = self._items[source]
         own_words = terms(table.name)
         ranked = []
@@ -203,11 +205,13 @@ def _parts(name: str) -> list[str]:
     return _BOUNDARY.sub(" ", name).lower().split()
 
 
+@lru_cache(maxsize=50_000)
 def _squashed(name: str) -> str:
     return name.lower().replace("_", "").replace(" ", "")
 
 
-def _endings(column: str) -> list[str]:
+@lru_cache(maxsize=50_000)
+def _endings(column: str) -> Sequence[str]:
     """The name and then, for `ship_to_city_id` or `ordcustid`, its ever shorter endings."""
     parts, whole = _parts(column), _squashed(column)
     if len(parts) > 1 and _ENDING.fullmatch(parts[-1]):
@@ -216,6 +220,7 @@ def _endings(column: str) -> list[str]:
     return [whole, *(whole[at:] for at in range(1, len(whole) - shortest + 1)), *parts[-1:]]
 
 
+@lru_cache(maxsize=50_000)
 def _label(remark: str | None) -> str:
     """A Chinese comment that starts with a key's name, like `客户编号`, tells more than a name like `f03`."""
     label = _LABEL.match(remark) if remark and not remark.isascii() else None

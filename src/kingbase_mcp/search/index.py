@@ -22,6 +22,7 @@ LABEL_CHARACTERS = 12
 LEADERS = 3
 
 _DIGITS = re.compile(r"\d+")
+_PREFIX = re.compile(r"[^\W_]+_")
 
 Postings: TypeAlias = "defaultdict[str, array[int]]"
 
@@ -95,8 +96,8 @@ class SearchIndex:
                 self.families[position] = earlier.families[before]
         for worth, field in earlier._postings.items():
             async for term, positions in paced(field.items()):
-                if moved := [moves[at] for at in positions if at in moves]:
-                    self._postings[worth][term] = array("I", moved)
+                if moved := array("I", map(moves.__getitem__, filter(moves.__contains__, positions))):
+                    self._postings[worth][term] = moved
         return set(moves.values())
 
     def _source(self, position: int) -> tuple[object, ...]:
@@ -124,6 +125,11 @@ class SearchIndex:
             relations, key=lambda at: ("table" not in self.items[at].kind, self.joins.centrality(at))
         )
 
+    @cached_property
+    def groups(self) -> Counter[tuple[str, str]]:
+        """How many relations each schema has with each prefix."""
+        return Counter(group_of(self.items[at]) for at in self.central)
+
     def position(self, name: Name) -> int | None:
         namesakes = ((at, self.items[at]) for at in self.by_name.get(name.name.lower(), ()))
         return next((at for at, item in namesakes if (item.schema, item.name) == name and item.columns), None)
@@ -146,6 +152,11 @@ class SearchIndex:
 
     def title_rarity(self, term: str) -> float:
         return self.rarity(sum(len(self._postings[worth].get(term, ())) for worth in (NAME, COMMENT)))
+
+
+def group_of(item: Item) -> tuple[str, str]:
+    prefix = _PREFIX.match(item.name)
+    return item.schema, prefix[0] if prefix else ""
 
 
 def _fields(item: Item, referring: set[str], added: Additions) -> Iterator[tuple[float, set[str]]]:

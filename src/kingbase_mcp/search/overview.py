@@ -2,18 +2,18 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from kingbase_mcp.model.schema import Item
-from kingbase_mcp.search.index import SearchIndex
+from kingbase_mcp.search.index import SearchIndex, group_of
 
 ALL_CHARACTERS, SOME_CHARACTERS = 1700, 1100
 """The room for all the names and, if they do not fit, for some of them."""
 MOST_GROUPS = 12
 CAPTION_CHARACTERS, SCHEMA_HEADING = 12, 25
 
-_PREFIX = re.compile(r"[^\W_]+_")
 _CRYPTIC = re.compile(r"[a-z_]{0,4}\d+|(?:[a-z]{1,3}_)?[b-df-hj-np-tv-z_\d]+", re.IGNORECASE)
 
 
@@ -26,15 +26,23 @@ class Overview(NamedTuple):
 
 def overview(index: SearchIndex, shown: Sequence[int], schema: str | None) -> Overview:
     """Those that join the first hits come first, and then those that most others hang on."""
-    items, skipped = index.items, set(shown)
-    others = [at for at in index.central if at not in skipped and schema in (None, items[at].schema)]
-    named = _fitting(map(items.__getitem__, others), ALL_CHARACTERS)
-    if len(named) == len(others):
+    items, joins = index.items, index.joins
+
+    def others(positions: Iterable[int]) -> Iterator[Item]:
+        seen = set(shown)
+        for at in positions:
+            if at not in seen and schema in (None, items[at].schema):
+                seen.add(at)
+                yield items[at]
+
+    rest = Counter({group: count for group, count in index.groups.items() if schema in (None, group[0])})
+    rest -= Counter(group_of(items[at]) for at in shown if items[at].arguments is None)
+    named = _fitting(others(index.central), ALL_CHARACTERS)
+    if len(named) == rest.total():
         return Overview(named)
-    near = {other for position in shown[:2] for other in index.joins.neighbours[position]}
-    others.sort(key=lambda at: at not in near)
-    named = _fitting(map(items.__getitem__, others), SOME_CHARACTERS)
-    rest = Counter(_group(items[at]) for at in others[len(named) :])
+    near = sorted({other for at in shown[:2] for other in joins.neighbours[at]}, key=joins.centrality)
+    named = _fitting(others(chain(near, index.central)), SOME_CHARACTERS)
+    rest -= Counter(map(group_of, named))
     is_one_schema = schema or len(index.schema_sizes) == 1
     groups = [
         (home, prefix, count)
@@ -59,8 +67,3 @@ def _fitting(items: Iterable[Item], characters: int) -> list[Item]:
         schemas.add(item.schema)
         fitting.append(item)
     return fitting
-
-
-def _group(item: Item) -> tuple[str, str]:
-    prefix = _PREFIX.match(item.name)
-    return item.schema, prefix[0] if prefix else ""

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 from kingbase_mcp.model.schema import Item, ValueMatch
 from kingbase_mcp.search.conventions import is_bookkeeping
+from kingbase_mcp.search.evidence import FOUND, PLAIN
 from kingbase_mcp.search.index import Additions, SearchIndex
 from kingbase_mcp.search.joins import Join
 from kingbase_mcp.search.overview import Overview, overview
-from kingbase_mcp.search.ranking import FOUND, PLAIN, Ranking
+from kingbase_mcp.search.ranking import Ranking
 
 MOST_COLUMNS, FEWER_COLUMNS = 6, 3
 LEADING_HITS = 5
