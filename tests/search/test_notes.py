@@ -88,8 +88,10 @@ def env(request, studio, tmp_path):
     return {"DB_URL": f"sqlite:///{tmp_path}/studio.db"} | notes
 
 
-def test_markdown_says_the_same_as_toml(tmp_path):
-    assert read_notes(write(tmp_path, MARKDOWN, "notes.md")) == read_notes(write(tmp_path, TOML))
+@pytest.mark.parametrize("space", [" ", "\xa0"])
+def test_markdown_says_the_same_as_toml(tmp_path, space):
+    markdown = write(tmp_path, MARKDOWN.replace(" ", space), "notes.md")
+    assert read_notes(markdown) == read_notes(write(tmp_path, TOML))
 
 
 def test_search_ranks_by_the_notes(env):

@@ -177,6 +177,12 @@ def test_shards_do_not_crowd_out_other_tables():
          {"social_bind.user_id>users.id", "social_bind.social_user_id>social_user.id"}),
         (["wallet: id*", "wallet_transaction: id*", "event: id*, transaction_id"], set()),
         (["customer: id*", "event: id*, external_customer_id"], set()),
+        (["users: id*", "post: id*, author_id, closed_by"],
+         {"post.author_id>users.id", "post.closed_by>users.id"}),
+        (["users: id*", "admin: id*", "post: id*, author_id"], set()),
+        (["bill_head: id*", "cash_head: id*", "bill: id*", "cash: id*", "bill_item: id*, header_id"],
+         {"bill_item.header_id>bill_head.id"}),
+        (["store: party_id*", "seller: party_id*"], set()),
         (["menu: id*, parent_id"], {"menu.parent_id>menu.id"}),
     ],
 )  # fmt: skip

@@ -1,7 +1,6 @@
 """Columns that applications add to most of their tables, known by their usual names."""
 
 import re
-from functools import lru_cache
 
 _DONE = "creat|updat|modif|delet|insert|add|edit|chang"
 
@@ -16,7 +15,7 @@ SOFT_DELETE = re.compile(
     r"(?:_?(?:flag|flg|mark|status|state|at|on|time|date))?|是否删除|删除标[志记识]",
     re.IGNORECASE,
 )
-AUTHOR = re.compile(
+_AUTHOR = re.compile(
     rf"(?:last_?)?(?:{_DONE})(?:(?:e|i?ed|y)?_?(?:by(?:_?user)?|user|dept)|[eo]r|ier)(?:_?user)?(?:_?id)?|[创修更][建改新][人者]",
     re.IGNORECASE,
 )
@@ -24,9 +23,11 @@ _STAMP = re.compile(
     rf"(?:gmt_?|last_?|date_?)?(?:{_DONE})(?:e|i?ed|y|ion)?_?(?:at|on|time|date)?|rowguid|lock_version|[创修更][建改新]时间",
     re.IGNORECASE,
 )
+_BOOKKEEPING = re.compile(
+    "|".join(kind.pattern for kind in (TENANT, SOFT_DELETE, _AUTHOR, _STAMP)), re.IGNORECASE
+)
 
 
-@lru_cache(maxsize=50_000)
 def is_bookkeeping(column: str) -> bool:
     """It says whose a row is, or who changed it and when, but nothing of what the table is about."""
-    return any(pattern.fullmatch(column) for pattern in (TENANT, SOFT_DELETE, AUTHOR, _STAMP))
+    return bool(_BOOKKEEPING.fullmatch(column))

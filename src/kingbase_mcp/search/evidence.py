@@ -22,15 +22,17 @@ DERIVED = 0.75
 """What a view or a routine counts for. It repeats its tables' words, and would take their places."""
 FOUND, PLAIN = 0.2, 0.55
 """The strengths from which a word counts as found at all, and as plainly found."""
+SURE = 0.85
 
 
 class Evidence:
     def __init__(self, index: SearchIndex, question: str) -> None:
         self._index = index
         read = concepts(question, index.vocabulary)
-        self._concepts = list(read.values())
-        self._matches = [index.matches(concept.spellings) for concept in self._concepts]
-        self._by_word = dict(zip(read, self._matches, strict=True))
+        found = {word: index.matches(concept.spellings) for word, concept in read.items()}
+        self._by_word = {word: (read[word], matches) for word, matches in found.items() if matches.strengths}
+        self._concepts = [concept for concept, _ in self._by_word.values()]
+        self._matches = [matches for _, matches in self._by_word.values()]
         self.words = telling_words(question)
         self._weights = [
             concept.weight * index.rarity(sum(matches.strengths.values()))
@@ -42,12 +44,23 @@ class Evidence:
         for concept in self._concepts:
             self.asked |= {t: sure for t, sure in concept.spellings.items() if sure > self.asked.get(t, 0)}
 
-    def missing(self, among: Collection[int] | None, least: float) -> list[str]:
-        """The question's words that none of these items has so strongly. None stands for all items."""
+    def unmatched(self, among: Collection[int] | None) -> list[str]:
+        """The question's words that none of these items has. None stands for all items."""
+        return self._missing(among, FOUND, 0)
 
+    def doubtful(self, among: Collection[int]) -> list[str]:
+        """Also those that they have only in passing, or only by a synonym or a guess."""
+        return self._missing(among, PLAIN, SURE)
+
+    def _missing(self, among: Collection[int] | None, strength: float, sureness: float) -> list[str]:
         def is_found(word: str) -> bool:
-            strengths = self._by_word[word].strengths if word in self._by_word else {}
-            return any(strengths.get(at, 0) >= least for at in (strengths if among is None else among))
+            if word not in self._by_word:
+                return False
+            concept, (strengths, _) = self._by_word[word]
+            is_strong = any(
+                strengths.get(at, 0) >= strength for at in (strengths if among is None else among)
+            )
+            return is_strong and max(concept.spellings.values()) >= sureness
 
         return list(dict.fromkeys(part for word in self.words for part in left_over(word, is_found)))
 

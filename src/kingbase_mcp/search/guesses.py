@@ -3,7 +3,6 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 from kingbase_mcp.model.schema import Item
@@ -30,6 +29,12 @@ _BOUNDARY = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
 _NO_KEY_TYPE = re.compile(r"date|time|bool|real|double|float|json|uuid", re.IGNORECASE)
 _TEXT_TYPE = re.compile(r"char|text|clob", re.IGNORECASE)
 _PARENT = re.compile(r"parent_?(?:id|code|no)|(?:父级?|上级)(?:id|编号)", re.IGNORECASE)
+_PLURAL = re.compile("(?<=.)(?:ies|es|s)$")
+_PERSON = re.compile(
+    r"(?:author|creator|updater|modifier|assignee|sender|recipient|reviewer|approver)_?id|\w+(?:ed|ate)_by(?:_id)?",
+    re.IGNORECASE,
+)
+_OTHER_PEOPLE = "admin", "staff", "employee", "person", "member", "author"
 _OUTSIDE = re.compile(r"(?:external|ext|remote|third|legacy)_", re.IGNORECASE)
 
 
@@ -48,6 +53,7 @@ class Keys:
         self._main_keys: dict[int, str] = {}
         self._by_title: defaultdict[str, list[int]] = defaultdict(list)
         self._by_key: defaultdict[str, list[int]] = defaultdict(list)
+        self._key_columns: dict[int, dict[str, str]] = {}
         self._first_words: Counter[str] = Counter()
 
     def add(self, position: int) -> None:
@@ -68,6 +74,8 @@ class Keys:
             key = self._meant_by(column, kind, position) or self._namesake(column, kind, position)
             if not key and (label := _label(remark)):
                 key = self._labelled(column, kind, label, position)
+            if not key and _PERSON.fullmatch(column):
+                key = self._user(column, kind, position)
             if key and key != (position, column) and _may_join(kind, self._type(key)):
                 yield column, key
 
@@ -89,7 +97,7 @@ class Keys:
 
     def _labelled(self, column: str, kind: str, label: str, source: int) -> JoinTarget | None:
         """By the comment. That of a table's own key is too often copied from another table."""
-        if column.lower() == "id" or [column] == list(self._items[source].primary_key):
+        if column.lower() == "id" or column in _sole_key(self._items[source]):
             return None
         key = self._meant_by(label, kind, source)
         if not key or key.position == source or column.lower().endswith("ids"):
@@ -97,6 +105,26 @@ class Keys:
         if column in self._items[key.position].columns and not _GENERIC.fullmatch(_squashed(column)):
             key = key._replace(column=column)
         return key if self._is_like(kind, key) else None
+
+    def _user(self, column: str, kind: str, source: int) -> JoinTarget | None:
+        """An `author_id` or a `closed_by` is a user, unless the schema has other kinds of people."""
+        has_type = column.lower().removesuffix("_id") + "_type" in self._items[source].columns
+        if has_type or any(map(self._is_plain_title, _OTHER_PEOPLE)):
+            return None
+        users = [at for at in self._by_title.get("user", ())[:MOST_RIVALS] if self._is_called(at, "user")]
+        key = (
+            JoinTarget(users[0], self._main_keys[users[0]])
+            if len(users) == 1 and users[0] in self._main_keys
+            else None
+        )
+        return key if key and self._is_like(kind, key) else None
+
+    def _is_plain_title(self, title: str) -> bool:
+        return any(self._is_called(at, title) for at in self._by_title.get(title, ())[:MOST_RIVALS])
+
+    def _is_called(self, position: int, title: str) -> bool:
+        """Whether nothing but a prefix comes before `title` in its name."""
+        return not self._qualifiers(self._items[position].name, title)[1]
 
     def _namesake(self, column: str, kind: str, source: int) -> JoinTarget | None:
         """A column `city` refers to the table `city` if it has the type of its key; else it is a name."""
@@ -111,18 +139,27 @@ class Keys:
         """Of the tables with a key `aid`, the one that it belongs to has a name to match, and a short one."""
         rivals = self._by_key.get(name, [])
         if 1 < len(rivals) <= MOST_RIVALS:
-            rivals = [min(rivals, key=lambda rival: _strangeness(name, self._items[rival]))]
+            ranked = sorted((_strangeness(name, self._items[rival]), rival) for rival in rivals)
+            # Tables that share a key and are not named after it all extend some other table.
+            is_shared = ranked[0][0][:2] == ranked[1][0][:2] == (True, False)
+            rivals = [] if is_shared else [ranked[0][1]]
         return JoinTarget(rivals[0], self._main_keys[rivals[0]]) if len(rivals) == 1 else None
 
     def _key_called(self, owner: int, name: str, key_word: str) -> str | None:
         """`city_code` means `city.city_code` or `city.code`. A name is a key only for want of another."""
         main = self._main_keys.get(owner)
-        names = self._items[owner].columns
-        columns = dict(zip(map(_squashed, names), names, strict=True))
+        columns = self._columns(owner)
         if key_word == "name":
             return columns.get(name) if main is None or main == columns.get(name) else None
         is_main = main and (key_word == "id" or not key_word.isascii() or _squashed(main).endswith(key_word))
         return columns.get(name) or columns.get(key_word) or (main if is_main else None)
+
+    def _columns(self, position: int) -> dict[str, str]:
+        """Those of a table's columns that are named like keys, by their squashed names."""
+        if position not in self._key_columns:
+            names = ((_squashed(column), column) for column in self._items[position].columns)
+            self._key_columns[position] = {name: column for name, column in names if name.endswith(_ENDINGS)}
+        return self._key_columns[position]
 
     def _owner(self, subject: str, name: str, source: int) -> int | None:
         """The table that `subject` means from where it is said. Among equals there is no guess.
@@ -133,7 +170,7 @@ class Keys:
         rivals = self._by_title.get(subject, ())
         if not 0 < len(rivals) <= MOST_RIVALS:
             return None
-        if len(rivals) == 1 and not self._qualifiers(self._items[rivals[0]].name, subject)[1]:
+        if len(rivals) == 1 and self._is_called(rivals[0], subject):
             return rivals[0]
         table = self._items[source]
         own_words = terms(table.name)
@@ -144,14 +181,12 @@ class Keys:
             words = terms(" ".join(qualifiers))
             if words:
                 # Beside a `social_user_id`, the `user_id` is of another kind of user.
-                is_taken = "".join(qualifiers) + name in map(_squashed, table.columns)
+                is_taken = "".join(qualifiers) + name in self._columns(source)
                 if is_taken or not words <= own_words | terms(" ".join(table.columns)):
                     continue
             # `order_goods` has a `goods_id` too, so it is not what that name means.
-            key = self._main_keys.get(rival) if other.primary_key or not words else None
-            refers_too = len(rivals) > 1 and any(
-                _squashed(column) == name and column != key for column in other.columns
-            )
+            keys = [self._main_keys.get(rival), *other.primary_key] if not words else _sole_key(other)
+            refers_too = name in self._columns(rival) and self._columns(rival)[name] not in keys
             nearness = len(words & own_words), -len(words), terms(prefix) <= own_words
             ranked.append(((not refers_too, *nearness, 0 if prefix else -len(other.name)), rival))
         ranked.sort(reverse=True)
@@ -187,9 +222,13 @@ def _strangeness(key: str, table: Item) -> tuple[bool, bool, int]:
     return not is_namesake, not table.primary_key, len(table.name)
 
 
+def _sole_key(table: Item) -> Sequence[str]:
+    return table.primary_key if len(table.primary_key) == 1 else ()
+
+
 def _head(parts: list[str]) -> str:
     """The words run together, less what may be a plural's ending."""
-    return re.sub("(?<=.)(?:ies|es|s)$", "", "".join(parts))
+    return _PLURAL.sub("", "".join(parts))
 
 
 def _type(table: Item, column: str) -> str:
@@ -205,13 +244,11 @@ def _parts(name: str) -> list[str]:
     return _BOUNDARY.sub(" ", name).lower().split()
 
 
-@lru_cache(maxsize=50_000)
 def _squashed(name: str) -> str:
     return name.lower().replace("_", "").replace(" ", "")
 
 
-@lru_cache(maxsize=50_000)
-def _endings(column: str) -> Sequence[str]:
+def _endings(column: str) -> list[str]:
     """The name and then, for `ship_to_city_id` or `ordcustid`, its ever shorter endings."""
     parts, whole = _parts(column), _squashed(column)
     if len(parts) > 1 and _ENDING.fullmatch(parts[-1]):
@@ -220,7 +257,6 @@ def _endings(column: str) -> Sequence[str]:
     return [whole, *(whole[at:] for at in range(1, len(whole) - shortest + 1)), *parts[-1:]]
 
 
-@lru_cache(maxsize=50_000)
 def _label(remark: str | None) -> str:
     """A Chinese comment that starts with a key's name, like `客户编号`, tells more than a name like `f03`."""
     label = _LABEL.match(remark) if remark and not remark.isascii() else None
@@ -231,6 +267,7 @@ def _titles(table: Item) -> set[str]:
     """What the table's rows may be called: `t_order_items` holds an `orderitem`, or an `item`."""
     *start, last = _parts(_PADDING.sub("", table.name)) or [""]
     singulars = {last, last.removesuffix("s"), last.removesuffix("es"), re.sub("ies$", "y", last)}
+    singulars |= {"header"} if last in ("head", "hdr") else set()
     titles = {"".join(start[at:]) + form for at in range(len(start) + 1) for form in singulars}
     if table.comment and not table.comment.isascii():
         titles.add(_PADDING.sub("", _BOUNDARY.split(table.comment, 1)[0]))

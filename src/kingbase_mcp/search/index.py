@@ -20,6 +20,7 @@ NAME, COMMENT, COLUMN, REMARK, REFERENCE, SCHEMA, BODY = 1.0, 0.85, 0.6, 0.45, 0
 LABEL_CHARACTERS = 12
 """A column's comment that is no longer than this is a second name for it."""
 LEADERS = 3
+MOST_OWNERS = 200
 
 _DIGITS = re.compile(r"\d+")
 _PREFIX = re.compile(r"[^\W_]+_")
@@ -141,11 +142,29 @@ class SearchIndex:
             for term, strength in spellings.items()
             if term in field
         ]
+        lists += [(COLUMN, owners) for term in spellings if " " in term and (owners := self._owners(term))]
         lists.sort(key=lambda pair: pair[0])
         strengths: dict[int, float] = {}
         for strength, positions in lists:
             strengths.update(dict.fromkeys(positions, strength))
         return Matches(strengths, heapq.nsmallest(LEADERS, lists[-1][1]) if lists else ())
+
+    def _owners(self, name: str) -> "array[int]":
+        """The items that have a column with this `phrase`. An index of those would take too much room."""
+        fields = [self._postings[worth] for worth in (NAME, COMMENT, COLUMN)]
+        users = [set().union(*(field.get(term, ()) for field in fields)) for term in name.split()]
+        start = name[:2]
+        return array(
+            "I",
+            [
+                at
+                for at in sorted(set.intersection(*users))[:MOST_OWNERS]
+                for column in self.items[at].columns
+                if column[:2].lower() == start
+                and phrase(column) == name
+                and column not in self.joins.referring_columns(at)
+            ],
+        )
 
     def rarity(self, users: float) -> float:
         return math.log(1 + (len(self.items) + 1) / (users + 0.5))
@@ -173,8 +192,7 @@ def _fields(item: Item, referring: set[str], added: Additions) -> Iterator[tuple
                 (labels if len(remark) <= LABEL_CHARACTERS else prose).append(remark)
     yield NAME, terms_and_characters(" ".join([item.name, *added.titles]))
     yield COMMENT, terms_and_characters(f"{item.comment or ''} {added.about}")
-    phrases = {phrase(column) for column in item.columns if column not in referring}
-    yield COLUMN, terms_and_characters(" ".join(labels)) | (phrases - {""})
+    yield COLUMN, terms_and_characters(" ".join(labels))
     yield REMARK, terms_and_characters(" ".join(prose))
     yield REFERENCE, terms(" ".join(references))
     yield SCHEMA, terms(item.schema)

@@ -136,7 +136,7 @@ def _add_phrases(
                 if concept := found.get(stem(word)):
                     concept.spellings[term] = max(strength, concept.spellings.get(term, 0))
         # The table that has a column `rental_rate` is meant, more than the table `rental`.
-        if (column := phrase(" ".join(run))) in vocabulary:
+        if (column := phrase(" ".join(run))) and all(term in vocabulary for term in column.split()):
             found[column] = Concept(FAINT if any(map(_says_little, run)) else COLUMN_NAME, {column: 1})
 
 

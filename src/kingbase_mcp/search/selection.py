@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from kingbase_mcp.model.schema import Item, ValueMatch
 from kingbase_mcp.search.conventions import is_bookkeeping
-from kingbase_mcp.search.evidence import FOUND, PLAIN
 from kingbase_mcp.search.index import Additions, SearchIndex
 from kingbase_mcp.search.joins import Join
 from kingbase_mcp.search.overview import Overview, overview
@@ -59,11 +58,12 @@ def answer(
     hits, items, evidence = ranking.hits(), index.items, ranking.evidence
     explained = " ".join(match.value for match in held).lower()
     searched = None if schema is None else [at for at, item in enumerate(items) if item.schema == schema]
-    unmatched = [word for word in evidence.missing(searched, FOUND) if word not in explained]
+    unmatched = [word for word in evidence.unmatched(searched) if word not in explained]
     is_weak = len("".join(unmatched)) > WEAK_SHARE * len("".join(evidence.words))
-    if is_weak and unmatched == evidence.missing((), FOUND):
+    if is_weak and unmatched == evidence.unmatched(()):
         hits = hits[:WEAK_HITS]  # Only filler or single characters matched.
-    is_partial = not hits or any(word not in explained for word in evidence.missing(hits, PLAIN))
+    tables = [hit for hit in hits if "table" in items[hit].kind or hit == hits[0]]
+    is_partial = not hits or any(word not in explained for word in evidence.doubtful(tables))
     links = _links(ranking, hits)
     joins = list(index.joins.among(dict.fromkeys(hits + links)))
     joining: defaultdict[int, set[str]] = defaultdict(set)

@@ -69,7 +69,6 @@ def terms(text: str) -> set[str]:
     return {*map(_term, (_ASCII_WORD if rest.isascii() else _WORD).findall(rest)), *_HAN_PAIR.findall(text)}
 
 
-@lru_cache(maxsize=50_000)
 def phrase(text: str) -> str:
     """One term for a name of two or three words, such as `rental_rate`. Other names have none."""
     parts = _ASCII_WORD.findall(text)

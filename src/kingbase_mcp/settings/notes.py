@@ -121,7 +121,8 @@ def _from_markdown(text: str, path: Path) -> dict[str, Any]:
     notes: dict[str, Any] = {"tables": {}, "examples": []}
     section: dict[str, Any] = {}
     entry, in_code = section, False
-    for line in text.split("\n"):
+    # Text that is copied from a web page has no-break spaces, which SQL does not take for spaces.
+    for line in text.replace("\xa0", " ").split("\n"):
         if line.lstrip().startswith(("```", "~~~")):
             in_code = not in_code
         elif in_code:
