@@ -206,6 +206,23 @@ def test_the_tuning_questions_keep_their_recall():
     assert sum(found) / len(found) >= 0.88
 
 
+WORDS = st.sampled_from(["user", "admin", "order", "goods", "sys", "trade", "head", "parent", "author"])
+PHRASES = st.lists(WORDS, min_size=1, max_size=2).map("_".join)
+SCHEMAS = st.dictionaries(PHRASES, st.lists(PHRASES, max_size=3, unique=True), min_size=3, max_size=9)
+
+
+@settings(max_examples=200)
+@given(SCHEMAS, st.integers(0, 2))
+def test_guesses_after_a_change_are_those_of_a_fresh_index(tables, at):
+    items = index_of(
+        *(", ".join([f"{name}: id*", *(f"{c}_id" for c in tables[name])]) for name in tables)
+    ).items
+    fewer = [*items[:at], *items[at + 1 :]]
+    for before, after in (items, fewer), (fewer, items):
+        updated = asyncio.run(SearchIndex.build(after, earlier=asyncio.run(SearchIndex.build(before))))
+        assert updated.joins.outgoing == asyncio.run(SearchIndex.build(after)).joins.outgoing
+
+
 PIECES = st.lists(
     st.sampled_from(["id", "_", "a", "S", "user", "表", "编号", "1", " ", "."]) | st.text(max_size=2),
     max_size=4,

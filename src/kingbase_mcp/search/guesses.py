@@ -2,13 +2,14 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from kingbase_mcp.model.schema import Item
 from kingbase_mcp.search.words import terms
 
 MOST_RIVALS = 50
+MOST_CHANGES = 50
 SHORT_PREFIX, MODULE_TABLES = 4, 3
 """A name's first word is a mere prefix if it is this short, or starts this many names."""
 
@@ -29,6 +30,7 @@ _BOUNDARY = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])")
 _NO_KEY_TYPE = re.compile(r"date|time|bool|real|double|float|json|uuid", re.IGNORECASE)
 _TEXT_TYPE = re.compile(r"char|text|clob", re.IGNORECASE)
 _PARENT = re.compile(r"parent_?(?:id|code|no)|(?:父级?|上级)(?:id|编号)", re.IGNORECASE)
+_NOT_LETTERS = re.compile(r"[\W_]+")
 _PLURAL = re.compile("(?<=.)(?:ies|es|s)$")
 _PERSON = re.compile(
     r"(?:author|creator|updater|modifier|assignee|sender|recipient|reviewer|approver)_?id|\w+(?:ed|ate)_by(?:_id)?",
@@ -63,10 +65,12 @@ class Keys:
             self._by_title[title].append(position)
         if key := _main_key(table):
             self._main_keys[position] = key
-            remark = table.remarks[table.columns.index(key)]
-            for name in {_squashed(key), _label(remark), _without_prefix(key, table)}:
-                if not _GENERIC.fullmatch(name):
-                    self._by_key[name].append(position)
+            for name in _key_names(table, key):
+                self._by_key[name].append(position)
+
+    def prefixes(self) -> dict[str, bool]:
+        """For each word that starts a name, whether it is a mere prefix."""
+        return {word: self._is_prefix(word) for word in self._first_words}
 
     def references(self, position: int) -> Iterator[tuple[str, JoinTarget]]:
         table = self._items[position]
@@ -197,11 +201,11 @@ class Keys:
         parts = _parts(_PADDING.sub("", name)) if subject.isascii() else []
         ends = range(len(parts))
         parts = parts[: next((at for at in ends if subject.startswith(_head(parts[at:]))), 0)]
-        first = parts[0] if parts else ""
-        is_prefix = first not in self._by_title and (
-            len(first) <= SHORT_PREFIX or self._first_words[first] >= MODULE_TABLES
-        )
-        return (first, parts[1:]) if is_prefix else ("", parts)
+        return (parts[0], parts[1:]) if parts and self._is_prefix(parts[0]) else ("", parts)
+
+    def _is_prefix(self, word: str) -> bool:
+        is_common = len(word) <= SHORT_PREFIX or self._first_words[word] >= MODULE_TABLES
+        return is_common and word not in self._by_title
 
     def _type(self, key: JoinTarget) -> str:
         return _type(self._items[key.position], key.column)
@@ -215,6 +219,27 @@ class Keys:
 
     def _is_like(self, kind: str, key: JoinTarget) -> bool:
         return bool(_TEXT_TYPE.search(kind)) == bool(_TEXT_TYPE.search(self._type(key)))
+
+
+def concerned_by(changed: Collection[Item]) -> Callable[[Item], bool]:
+    """A test of whether a table's guesses may depend on any of these: whether it mentions them."""
+    names = {name for table in changed for name in _titles(table) | _key_names(table, _main_key(table))}
+    if len(changed) > MOST_CHANGES or names & {"user", *_OTHER_PEOPLE}:
+        return lambda _: True
+    letters = [_NOT_LETTERS.sub("", name.lower()) for name in names]
+
+    def is_concerned(table: Item) -> bool:
+        text = _NOT_LETTERS.sub("", "".join([*table.columns, *filter(None, table.remarks)]).lower())
+        return any(name in text for name in letters)
+
+    return is_concerned
+
+
+def _key_names(table: Item, key: str | None) -> set[str]:
+    if not key:
+        return set()
+    names = _squashed(key), _label(table.remarks[table.columns.index(key)]), _without_prefix(key, table)
+    return {name for name in names if not _GENERIC.fullmatch(name)}
 
 
 def _strangeness(key: str, table: Item) -> tuple[bool, bool, int]:

@@ -77,7 +77,8 @@ class SearchIndex:
             sorted(items, key=lambda item: (len(item.name), item.schema, item.name)),
             additions or {},
         )
-        joins = await Joins.build(items, {item: added.joins for item, added in additions.items()})
+        noted = {item: added.joins for item, added in additions.items()}
+        joins = await Joins.build(items, noted, earlier.joins if earlier else None)
         index = cls(items, joins, additions)
         kept = await index._take_over(earlier) if earlier else set()
         async for position in paced(range(len(items))):

@@ -2,12 +2,13 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from operator import attrgetter
 from typing import Literal, NamedTuple, Self
 
 from kingbase_mcp.engines.pacing import paced
 from kingbase_mcp.model.schema import ForeignKey, Item, Name
 from kingbase_mcp.search.conventions import OWNER, is_bookkeeping
-from kingbase_mcp.search.guesses import Keys
+from kingbase_mcp.search.guesses import Keys, concerned_by
 
 HUB = 40
 """A table with more neighbours than this is a hub."""
@@ -31,8 +32,47 @@ class Join(NamedTuple):
     """It leads to a row's tenant or author. Two tables that share those are not related by it."""
 
 
+class Guesses:
+    """Each relation's guessed references. They go by name, so that they outlast a change of positions."""
+
+    def __init__(self, relations: Mapping[Name, Item]) -> None:
+        self.references: dict[Name, list[ForeignKey]] = {}
+        self._relations = relations
+        self._prefixes: dict[tuple[str, str], bool] = {}
+
+    @classmethod
+    async def make(cls, relations: Mapping[Name, Item], earlier: "Guesses | None") -> Self:
+        guesses, names, items = cls(relations), list(relations), list(relations.values())
+        keys: defaultdict[str, Keys] = defaultdict(lambda: Keys(items))
+        async for position, item in paced(enumerate(items)):
+            if "view" not in item.kind:
+                keys[item.schema].add(position)
+        for schema, own in keys.items():
+            guesses._prefixes |= {(schema, word): is_prefix for word, is_prefix in own.prefixes().items()}
+        guesses.references = await earlier._still_true(guesses) if earlier else {}
+        async for position, (name, item) in paced(enumerate(relations.items())):
+            if name not in guesses.references:
+                found = () if item.foreign_keys else keys[item.schema].references(position)
+                guesses.references[name] = [ForeignKey((own,), names[at], (key,)) for own, (at, key) in found]
+        return guesses
+
+    async def _still_true(self, later: "Guesses") -> dict[Name, list[ForeignKey]]:
+        if any(later._prefixes.get(word, was) != was for word, was in self._prefixes.items()):
+            return {}
+        before, after = self._relations, later._relations
+        same = {name for name in before.keys() & after if _facts(before[name]) == _facts(after[name])}
+        is_concerned = concerned_by(
+            [items[name] for items in (before, after) for name in items.keys() - same]
+        )
+        return {name: self.references[name] async for name in paced(same) if not is_concerned(after[name])}
+
+
+_facts = attrgetter("kind", "comment", "columns", "types", "remarks", "primary_key", "foreign_keys")
+
+
 class Joins:
-    def __init__(self, items: Sequence[Item], joins: Sequence[Join]) -> None:
+    def __init__(self, items: Sequence[Item], joins: Sequence[Join], guesses: Guesses) -> None:
+        self._guesses = guesses
         self.outgoing: list[list[Join]] = [[] for _ in items]
         self.neighbours: list[set[int]] = [set() for _ in items]
         """Those that a way may lead through: not by an incidental join, nor by a guess about a view."""
@@ -55,12 +95,17 @@ class Joins:
                 self.neighbours[target].add(source)
 
     @classmethod
-    async def build(cls, items: Sequence[Item], noted: Mapping[Item, Sequence[ForeignKey]]) -> Self:
-        relations = [(position, item) for position, item in enumerate(items) if item.arguments is None]
-        positions = {Name(item.schema, item.name): position for position, item in relations}
-        keys: defaultdict[str, Keys] = defaultdict(lambda: Keys(items))
+    async def build(
+        cls, items: Sequence[Item], noted: Mapping[Item, Sequence[ForeignKey]], earlier: "Joins | None"
+    ) -> Self:
+        positions = {
+            Name(item.schema, item.name): at for at, item in enumerate(items) if item.arguments is None
+        }
+        relations = {name: items[position] for name, position in positions.items()}
+        guesses = await Guesses.make(relations, earlier._guesses if earlier else None)
         joins: list[Join] = []
-        async for position, item in paced(relations):
+        async for position in paced(positions.values()):
+            item = items[position]
             known: dict[Basis, Sequence[ForeignKey]] = {
                 "declared": item.foreign_keys,
                 "noted": noted.get(item, ()),
@@ -71,18 +116,17 @@ class Joins:
                 for columns, target, target_columns in listed
                 if target in positions
             )
-            if "view" not in item.kind:
-                keys[item.schema].add(position)
 
         # Two tables may each refer to the other, but one pair of columns is one join.
         settled = {(join.source, column) for join in joins for column in join.columns}
         pairs = {((j.source, j.columns[0]), (j.target, j.target_columns[0])) for j in joins}
-        async for position, item in paced(relations):
-            for column, key in () if item.foreign_keys else keys[item.schema].references(position):
-                if (position, column) not in settled and (key, (position, column)) not in pairs:
-                    pairs.add(((position, column), key))
-                    joins.append(Join(position, (column,), key.position, (key.column,), "guessed"))
-        return cls(items, joins)
+        async for name, position in paced(positions.items()):
+            for columns, target, target_columns in guesses.references[name]:
+                own, theirs = (position, columns[0]), (positions[target], target_columns[0])
+                if own not in settled and (theirs, own) not in pairs:
+                    pairs.add((own, theirs))
+                    joins.append(Join(position, columns, positions[target], target_columns, "guessed"))
+        return cls(items, joins, guesses)
 
     def referring_columns(self, position: int) -> set[str]:
         return {column for join in self.outgoing[position] for column in join.columns}
