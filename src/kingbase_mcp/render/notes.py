@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 from kingbase_mcp.engines.base import Engine
 from kingbase_mcp.model.schema import ForeignKey, Table
 from kingbase_mcp.render.description import describe_table, qualified
-from kingbase_mcp.search.conventions import SOFT_DELETE, TENANT
 from kingbase_mcp.sql.quoting import show_name
 from kingbase_mcp.sql.syntax import Syntax
 
@@ -53,6 +52,8 @@ def describe_example(example: "Example") -> str:
 
 def _usual_filters(table: Table, syntax: Syntax, standing: str = "") -> Iterator[str]:
     """In the table of tenants, the tenant's column is just the key."""
+    from kingbase_mcp.search.conventions import SOFT_DELETE, TENANT  # Imported here to keep the start quick.
+
     lists_tenants = table.name.lower().removesuffix("s").endswith("tenant")
     kinds = {"soft delete": SOFT_DELETE} | ({} if lists_tenants else {"tenant": TENANT})
     found = [
