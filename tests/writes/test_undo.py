@@ -194,7 +194,45 @@ def test_what_triggers_inserted_stays_and_the_preview_says_so(shop):
     assert shop.run("SELECT name FROM history") == [["x"], ["Ann"]]
 
 
-def test_a_column_that_a_trigger_rewrites_is_named(shop):
+def test_other_rows_that_triggers_change_in_an_undo_are_named(shop):
+    after_each(shop, "INSERT", "orders", "UPDATE items SET stock = stock - 1 WHERE id = 7")
+    with shop.serve() as client:
+        text = client.ok("kb_undo", id=commit(client, "DELETE FROM orders WHERE id = 1"))
+        assert "WARNING: triggers also update or delete other rows" in text and "items (id=7)" in text
+        assert "other rows" not in undo(client, commit(client, "INSERT INTO orders VALUES (7, 1, 1)"))
+
+
+def test_an_undo_that_a_trigger_blocks_is_not_used_up(shop):
+    with shop.serve() as client:
+        name = commit(client, "UPDATE items SET stock = 5 WHERE id = 1")
+        after_each(
+            shop,
+            "UPDATE",
+            "items",
+            "UPDATE items SET stock = 5 WHERE id = 1 AND stock < 5"
+            if shop.is_sqlite
+            else "IF NEW.stock < 5 THEN UPDATE items SET stock = 5 WHERE id = 1; END IF",
+        )
+        assert "a trigger keeps every row from going back" in client.error("kb_undo", id=name)
+        shop.run(f"DROP TRIGGER on_items_UPDATE {'' if shop.is_sqlite else 'ON items'}")
+        undo(client, name)
+    assert shop.count("items WHERE stock = 0") == 100
+
+
+def test_a_trigger_in_an_undo_leaves_no_orphans(lite):
+    after_each(lite, "DELETE", "items", "DELETE FROM customers WHERE id = 1")
+    with lite.serve() as client:
+        name = commit(client, "INSERT INTO items VALUES (500, 0)")
+        assert "rows of orders would refer to rows of customers" in client.error("kb_undo", id=name)
+
+
+def test_an_id_is_never_taken_for_a_number(lite):
+    with lite.serve(SKIP_CONFIRM=True) as client:
+        replies = [client.ok("kb_execute", sql=f"DELETE FROM items WHERE id = {n}") for n in range(1, 21)]
+    assert all(undo_id(reply)[0].isalpha() for reply in replies)
+
+
+def count_versions(shop):
     shop.run("ALTER TABLE customers ADD version int DEFAULT 0")
     if shop.is_sqlite:
         after_each(
@@ -204,6 +242,22 @@ def test_a_column_that_a_trigger_rewrites_is_named(shop):
         shop.run("""CREATE FUNCTION bump() RETURNS trigger LANGUAGE plpgsql AS
               $$BEGIN NEW.version = OLD.version + 1; RETURN NEW; END$$;
             CREATE TRIGGER bump BEFORE UPDATE ON customers FOR EACH ROW EXECUTE PROCEDURE bump()""")
+
+
+def test_writes_to_a_row_that_a_trigger_rewrites_are_undone_newest_first(shop):
+    count_versions(shop)
+    with shop.serve() as client:
+        names = [commit(client, f"UPDATE customers SET name = '{name}' WHERE id < 3") for name in "xyz"]
+        undo(client, names.pop())
+        undo(client, commit(client, "UPDATE customers SET tier = 'none' WHERE id = 1"))
+        undo(client, names.pop())
+        assert "|after|1|Ann|" in client.ok("kb_undo", id=names[0])
+        shop.run("UPDATE customers SET tier = 'later' WHERE id = 2")
+        assert "customers (id=2). Nothing" in client.error("kb_undo", id=names[0])
+
+
+def test_a_column_that_a_trigger_rewrites_is_named(shop):
+    count_versions(shop)
     with shop.serve() as client:
         text = undo(client, commit(client, "UPDATE customers SET name = 'x' WHERE id = 1"))
     assert "a trigger rewrites it: version" in text and shop.count("customers WHERE name = 'Ann'") == 1
@@ -322,6 +376,34 @@ def test_a_promised_undo_that_fails_rolls_the_write_back(shop, journal):
             )
         assert "disk full" in client.error("kb_execute", sql="DELETE FROM items", confirmed=True)
     assert shop.count("items") == 100
+
+
+def test_an_untried_write_whose_promise_failed_can_still_be_made(pg):
+    sql = "INSERT INTO customers VALUES (9, repeat('x', 2000000), NULL)"
+    with pg.serve(UNDO_JOURNAL_MB=1) as client:
+        assert "cannot be undone after all" in confirm(client, sql).text
+        assert "It cannot be undone, because its rows take more" in client.ok("kb_execute", sql=sql)
+        client.ok("kb_execute", sql=sql, confirmed=True)
+    assert pg.count("customers") == 4
+
+
+def test_a_write_that_reads_a_table_of_the_same_name(pg):
+    pg.run("CREATE SCHEMA other; CREATE TABLE other.customers AS SELECT 1 AS n, text 'x' AS label")
+    round_trip(pg, "UPDATE customers SET name = label FROM other.customers WHERE n = id")
+    round_trip(pg, "DELETE FROM public.customers USING other.customers WHERE n = id RETURNING name")
+
+
+def test_row_security_limits_what_is_promised(pg):
+    role = f"{pg.value('SELECT current_database()')}_tenant"
+    pg.run(f"""CREATE ROLE {role} LOGIN PASSWORD 'tenant'; GRANT USAGE ON SCHEMA public TO {role};
+        GRANT ALL ON items TO {role}; ALTER TABLE items ENABLE ROW LEVEL SECURITY;
+        CREATE POLICY reads ON items FOR SELECT USING (id < 9);
+        CREATE POLICY deletes ON items FOR DELETE USING (true)""")
+    sql, account = "DELETE FROM items WHERE id = 1", {"DB_USER": role, "DB_PASSWORD": "tenant"}
+    assert "It cannot be undone, because this account lacks INSERT" in preview(pg, sql, **account)
+    pg.run(f"CREATE POLICY inserts ON items FOR INSERT TO {role} WITH CHECK (id < 9)")
+    assert "except for when row security refuses that" in preview(pg, sql, **account)
+    round_trip(pg, sql, **account)
 
 
 def test_the_journal_is_pruned_by_size_and_age(lite, journal):

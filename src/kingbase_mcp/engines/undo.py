@@ -12,12 +12,13 @@ from typing import NamedTuple
 from uuid import uuid4
 
 from kingbase_mcp.errors import DatabaseError, Refusal
-from kingbase_mcp.model.changes import Change
+from kingbase_mcp.model.changes import Change, Effects
 from kingbase_mcp.model.images import (
     Layout,
     Pair,
     Recording,
     Reference,
+    Rewrites,
     RowImage,
     TableImages,
     difference,
@@ -112,6 +113,7 @@ class Restorer:
         """Rows as our own update left them. Where they differ from what we set, a trigger insists on it."""
         self._inserted: set[tuple[str, RowImage]] = set()
         self._unseen_children: set[str] = set()
+        self._rewrites: Rewrites = {}
 
     @property
     def lookups(self) -> list[Lookup]:
@@ -142,7 +144,21 @@ class Restorer:
                 break
         else:
             found = await self._read(self._tables)
-        return [note for table, rows in found.items() for note in self._rewritten(table, rows)]
+        notes = [note for table, rows in found.items() for note in self._rewritten(table, rows)]
+        if notes and not any(_differ(rows, self._found[table]) for table, rows in found.items()):
+            raise conflict("a trigger keeps every row from going back")
+        return notes
+
+    def annotate(self, effects: Effects) -> None:
+        """After the undo itself has been recorded: adds what triggers did besides it."""
+        if not effects.recording:
+            return
+        effects.recording.rewrites = self._rewrites
+        own = {table.layout.id: rows for table, rows in self._found.items()}
+        for table in effects.recording.tables:
+            if others := difference(table.without_unchanged_rows().before, own.get(table.layout.id, ())):
+                named = _named(table.layout, others)
+                effects.notes.append(f"WARNING: triggers also update or delete other rows: {named}.")
 
     def require_no_unseen_cascade(self, changes: Iterable[Change]) -> None:
         """For the children that we could not look for, the counts tell afterwards."""
@@ -263,6 +279,8 @@ class Restorer:
             raise conflict(
                 f"a trigger, rule or policy keeps these rows from going back: {_named(layout, stuck)}"
             )
+        if pairs:
+            self._rewrites[layout.id] = [(meant.values, now.values) for now, meant in pairs]
         if columns := changed_columns(layout, pairs):
             names = ", ".join(layout.columns[at] for at in columns)
             yield f"Not put back, since a trigger rewrites it: {names} of {layout.name}."
@@ -299,6 +317,10 @@ def _require_unchanged(found: Mapping[TableImages, list[RowImage]]) -> None:
         named += [_named(table.layout, changed)] if changed else []
     if named:
         raise conflict(f"these rows have changed since: {'; '.join(named[:MOST_NAMED_ROWS])}")
+
+
+def _differ(rows: Sequence[RowImage], others: Sequence[RowImage]) -> bool:
+    return len(rows) != len(others) or bool(difference(rows, others))
 
 
 def _losing_their_key(edit: Edit, reference: Reference) -> list[RowImage]:

@@ -108,15 +108,20 @@ def stays_after_undo(by_triggers: Sequence[tuple[Change, Layout]], filled: Seque
     return [change for change, _ in staying.values()]
 
 
-def left_by_undo(statements: Sequence[Statement], staying: Sequence[Change], is_numbered: bool) -> list[str]:
-    """`is_numbered` says that new rows got their ids from a sequence."""
+def left_by_undo(
+    statements: Sequence[Statement], staying: Sequence[Change], undone: Sequence[tuple[Change, Layout]]
+) -> list[str]:
+    """What an undo would not put back. `undone` are the changes that it takes back."""
     left = []
+    is_numbered = any(change.inserted and layout.has_sequence for change, layout in undone)
     if is_numbered or any(
         References.in_statement(each).has("NEXTVAL", "SETVAL", "RESTART") for each in statements
     ):
         left.append("sequences")
     if tables := list(dict.fromkeys(change.whole_table for change in staying)):
         left.append(f"the rows that triggers insert into {', '.join(tables[:MOST_NAMED_TABLES])}")
+    if any(layout.hides_rows for _, layout in undone):
+        left.append("when row security refuses that")
     if any(statement.verb in ("DO", "CALL") for statement in statements):
         left.append("what its code does other than to rows")
     return left

@@ -25,6 +25,11 @@ class RowImage(NamedTuple):
     """Where this version of the row is stored."""
 
 
+Pair = tuple[RowImage, RowImage]
+Rewrites = dict[str, list[tuple[Row, Row]]]
+"""By a table's id, rows as an undo set them, and as a trigger then left them."""
+
+
 class Reference(NamedTuple):
     """A foreign key, as the table that it refers to sees it."""
 
@@ -100,6 +105,13 @@ class Recording:
     """Tells this database from every other, whatever name or address it is reached by."""
     context: dict[str, str] = field(default_factory=dict)
     """The engine's own: the transaction's id, and the settings that decide how values are spelled."""
+    rewrites: Rewrites = field(default_factory=dict)
+
+    def follow(self, rewrites: Rewrites) -> None:
+        """Expects its rows as the undo of a later write left them, since that is no later work."""
+        for table in self.tables:
+            became = dict(rewrites.get(table.layout.id, ()))
+            table.after = [RowImage(became.get(row.values, row.values), row.place) for row in table.after]
 
 
 class Undo(NamedTuple):
@@ -108,9 +120,6 @@ class Undo(NamedTuple):
     id: str
     level: Mode
     recording: Recording
-
-
-Pair = tuple[RowImage, RowImage]
 
 
 class Matched(NamedTuple):

@@ -15,6 +15,7 @@ class Dml(NamedTuple):
     """The bare name of that table."""
     alias: str
     """What its columns are qualified with, as it was written."""
+    has_alias: bool
     source: Span
     """An INSERT's query, or the other tables of an UPDATE or DELETE."""
     condition: Span
@@ -49,4 +50,12 @@ def read_dml(statement: Statement) -> Dml | None:
             n.stop for n in head if n.key in ("FROM", "USING") and whole.tree.key(n.start - 1) != "DISTINCT"
         )
         parts = Span(whole.tree, next(starts, head.stop), head.stop), rest.after("WHERE"), nothing
-    return Dml(whole.before(verb), target, name.name, alias.last.text, *parts, whole.after("RETURNING"))
+    return Dml(
+        whole.before(verb),
+        target,
+        name.name,
+        alias.last.text,
+        alias is not name,
+        *parts,
+        whole.after("RETURNING"),
+    )

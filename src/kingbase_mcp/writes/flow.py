@@ -17,7 +17,7 @@ from kingbase_mcp.sql.commands import WRITES
 from kingbase_mcp.tools.base import Call, Person, Reply
 from kingbase_mcp.writes.approvals import APPROVAL_SECONDS, Approvals
 from kingbase_mcp.writes.binding import PreviewedChanges
-from kingbase_mcp.writes.history import History
+from kingbase_mcp.writes.history import BrokenPromise, History
 from kingbase_mcp.writes.journal import JournalError
 
 UNCHANGED = "Nothing was changed."
@@ -25,6 +25,7 @@ NO_ROW = "It would change no row, so there is nothing to confirm."
 NOT_RUN = f"Not run: there was no unused preview of this call from the last {APPROVAL_SECONDS // 60} minutes."
 CONFIRM = "Show this to the user. If they agree, repeat the call with confirmed: true."
 NEEDS_PERSON = "It needs a person's approval, which this client cannot ask for (MCP elicitation)."
+MOST_BROKEN_PROMISES = 1000
 CONNECTION_FAULTS = ("08", "57P")
 """SQLSTATEs with which a proxy may answer a commit whose outcome it does not know."""
 
@@ -33,6 +34,8 @@ class WriteFlow:
     def __init__(self, announce: Callable[[Call], None], settings: StateSettings) -> None:
         """`announce` puts a call in the audit log as about to write, or raises a Refusal."""
         self._announce, self._approvals, self._history = announce, Approvals(), History(settings)
+        self._broken_promises: dict[bytes, str] = {}
+        """Why untried calls could not be undone. They can run only once a preview has said so."""
 
     async def run(self, call: Call, checked: Checked, confirmed: bool, has_sequel: bool = False) -> Reply:
         call.statement = call.statement or "; ".join(statement.text for statement in checked.statements)
@@ -72,7 +75,14 @@ class WriteFlow:
             return promise
         call.confirmation = way
         self._announce(call)
-        return await self._execute(call, write, promise)
+        try:
+            return await self._execute(call, write, promise)
+        except BrokenPromise as broken:
+            if not promise.measured:
+                self._broken_promises[_key(call, write)] = broken.reason
+            if len(self._broken_promises) > MOST_BROKEN_PROMISES:
+                del self._broken_promises[next(iter(self._broken_promises))]
+            raise
 
     async def _offer(self, call: Call, write: Write, confirmed: bool, is_all_rows: bool) -> Reply:
         """The preview, for a client that confirms by calling again."""
@@ -129,7 +139,8 @@ class WriteFlow:
             failure.add_note(UNCHANGED)
             raise
         call.rows = None if effects.basis is Basis.NONE else effects.rows
-        effects.no_undo = await self._history.obstacle(effects)
+        learned = self._broken_promises.pop(_key(call, write), "")
+        effects.no_undo = await self._history.obstacle(effects) or learned
         return effects
 
     async def _execute(self, call: Call, write: Write, promise: PreviewedChanges) -> Reply:

@@ -17,10 +17,21 @@ from kingbase_mcp.sql.redaction import redact
 from kingbase_mcp.tools.base import Call
 from kingbase_mcp.writes.journal import Entry, Journal, JournalError
 
-ID_ALPHABET, ID_LENGTH = "abcdefghjkmnpqrstuvwxyz23456789", 8
+ID_LETTERS, ID_DIGITS, ID_LENGTH = "abcdefghjkmnpqrstuvwxyz", "23456789", 8
 MOST_LISTED = 20
 LONGEST_STATEMENT = 200
 STATES = {"committed": None, "undone": "undone", "pending": "unknown if committed"}
+
+
+class BrokenPromise(Refusal):
+    """A preview said that a write could be undone, and the real run shows otherwise."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(
+            f"Rolled back: it cannot be undone after all, because {reason}. "
+            "Nothing was changed. Preview it again."
+        )
+        self.reason = reason
 
 
 class History:
@@ -38,7 +49,7 @@ class History:
         """
         undoes = write.id if isinstance(write, Undo) else None
         if effects.recording and effects.rows:
-            name = "".join(secrets.choice(ID_ALPHABET) for _ in range(ID_LENGTH))
+            name = _new_id()
             statement = (
                 f"undo {undoes}"
                 if undoes
@@ -60,9 +71,7 @@ class History:
             except JournalError as error:
                 effects.no_undo = str(error)
         if is_promised and effects.no_undo:
-            raise Refusal(
-                f"Rolled back: it cannot be undone after all, because {effects.no_undo}. Nothing was changed."
-            )
+            raise BrokenPromise(effects.no_undo)
         if undoes:
             self._journal.claim(undoes)
         return None
@@ -115,6 +124,8 @@ class History:
         # On another database, asking says so.
         if entry.state == "pending" and not await call.engine.writer.was_committed(undo.recording):
             raise Refusal(f"It is not known whether {name} was committed. Nothing was changed.")
+        for rewrites in await asyncio.to_thread(self._journal.rewrites_since, entry, undo.recording.database):
+            undo.recording.follow(rewrites)
         return undo
 
     async def _own(self, call: Call, name: str) -> Entry:
@@ -132,3 +143,9 @@ class History:
                 recording = await asyncio.to_thread(self._journal.recording, entry)
                 if (is_committed := await call.engine.writer.was_committed(recording)) is not None:
                     await self.settle(entry.id, is_committed)
+
+
+def _new_id() -> str:
+    """It starts with a letter, or the audit log would take it for a number and redact it."""
+    rest = (secrets.choice(ID_LETTERS + ID_DIGITS) for _ in range(ID_LENGTH - 1))
+    return secrets.choice(ID_LETTERS) + "".join(rest)

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 from kingbase_mcp.access import Mode
 from kingbase_mcp.errors import Failure, Refusal
-from kingbase_mcp.model.images import Layout, Recording, RowImage, TableImages
+from kingbase_mcp.model.images import Layout, Recording, Rewrites, RowImage, TableImages
 from kingbase_mcp.settings.server import StateSettings
 
 FORMAT = 1
@@ -30,6 +30,11 @@ COMMIT
 """
 COLUMNS = "id, time, caller, database, level, statement, row_count, state"
 RELEASE = "UPDATE writes SET state = 'committed' WHERE id = (SELECT undoes FROM writes WHERE id = ?)"
+LATER_REWRITES = """
+SELECT json_extract(recording, '$.rewrites') FROM writes
+WHERE rowid > (SELECT rowid FROM writes WHERE id = ?) AND undoes NOTNULL AND state <> 'pending'
+  AND json_extract(recording, '$.database') = ? ORDER BY rowid
+"""
 USED_BYTES = """
 SELECT (page_count - freelist_count) * page_size
 FROM pragma_page_count, pragma_freelist_count, pragma_page_size
@@ -127,6 +132,19 @@ class Journal:
             raise JournalError("it has just been removed from the journal")
         return _decode(found[0])
 
+    def rewrites_since(self, entry: Entry, database: str) -> list[Rewrites]:
+        """Those of each later undo, oldest first. `database` is a recording's."""
+        with self._opened() as connection:
+            found = connection.execute(LATER_REWRITES, [entry.id, database]).fetchall()
+        return [
+            {
+                table: [(tuple(old), tuple(new)) for old, new in rows]
+                for table, rows in json.loads(text).items()
+            }
+            for (text,) in found
+            if text
+        ]
+
     def _room_beside(self, text: str) -> int:
         if (room := self._settings.undo_journal_mb * 2**20 - len(text)) < 0:
             raise JournalError("its rows take more than UNDO_JOURNAL_MB")
@@ -209,7 +227,12 @@ def _encode(recording: Recording) -> str:
         }
         for table in recording.tables
     ]
-    whole = {"database": recording.database, "context": recording.context, "tables": tables}
+    whole = {
+        "database": recording.database,
+        "context": recording.context,
+        "rewrites": recording.rewrites,
+        "tables": tables,
+    }
     return json.dumps(whole, separators=(",", ":"))
 
 

@@ -55,6 +55,11 @@ class Recorder:
     def was_stopped(self) -> bool:
         return self._rows > self._most_rows
 
+    @property
+    def watched(self) -> list[str]:
+        """The ordinary tables that may be written."""
+        return [watch.table for watch in self._watches if watch.layout]
+
     def run(self, statement: Statement, budget: Budget) -> Result:
         connection, params = self._connection, self._checked.params
         if is_definition(statement):
@@ -138,12 +143,8 @@ class Recorder:
             effects.recording = Recording(
                 [each if each.by_trigger else each.without_unchanged_rows() for each in tables], database
             )
-            numbered = any(
-                each.inserted and images[each.name].layout.has_sequence
-                for each in changes
-                if each not in staying
-            )
-            effects.undo_leaves = left_by_undo((), staying, numbered)
+            undone = [(each, images[each.name].layout) for each in changes if each not in staying]
+            effects.undo_leaves = left_by_undo((), staying, undone)
             effects.undo_leaves += [f"{each.table}, unless triggers keep it in step" for each in virtual]
         return effects
 

@@ -128,12 +128,14 @@ class SqliteWriter(Writer):
         store = SqliteRows(connection, recorder.layouts)
         restorer, tables = Restorer(store), [table.layout.id for table in undo.recording.tables]
         asyncio.run(restorer.check(undo.recording))
-        orphans = store.orphans(tables)
         recorder.watch(store.writes_of(tables))
+        orphans = store.orphans(recorder.watched)
         recorder.effects.notes += asyncio.run(restorer.restore())
-        for child, parent in store.orphans(tables) - orphans:
+        for child, parent in store.orphans(recorder.watched) - orphans:
             raise conflict(f"rows of {child} would refer to rows of {parent} that are gone")
-        return attribute(checked, recorder.finish((), self._identity))
+        effects = recorder.finish((), self._identity)
+        restorer.annotate(effects)
+        return attribute(checked, effects)
 
     def _notes(self, connection: sqlite3.Connection, checked: Checked) -> list[str]:
         return [note for statement in checked.statements for note in describe(connection, statement)]

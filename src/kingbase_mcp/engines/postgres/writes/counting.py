@@ -23,7 +23,7 @@ from kingbase_mcp.errors import DatabaseError
 from kingbase_mcp.model.changes import Change, Effects, tagged_rows
 from kingbase_mcp.model.images import RowImage
 from kingbase_mcp.model.result import Budget, Result
-from kingbase_mcp.sql.dml import read_dml
+from kingbase_mcp.sql.dml import Dml, read_dml
 
 # They do not start at zero in a new transaction, so only differences mean anything.
 # Of an equality the planner expects few rows, which keeps it from compiling the query.
@@ -155,7 +155,7 @@ class CountedRun:
             return {}
         parts = await self._tables.parts({oid for _, oid in targets.values()})
         return {
-            start: f"\n{',' if dml.returning else 'RETURNING'} {dml.alias}.tableoid, {dml.alias}.ctid"
+            start: _returning_places(dml, part.table)
             for start, (dml, oid) in targets.items()
             if (part := parts.get(oid)) and part.source.endswith(part.table)
             if not (part.layout.obstacle or part.layout.hides_rows)
@@ -277,6 +277,12 @@ def uncounted(found: Survey, foreign: Sequence[str], is_counting: bool) -> str:
     if not is_counting and (has_others or not is_plain or not found.plans):
         return "track_counts is off, and it changes more than its own table"
     return ""
+
+
+def _returning_places(dml: Dml, table: str) -> str:
+    """The statement may also read a table of the same name in another schema."""
+    own = dml.alias if dml.has_alias else table
+    return f"\n{',' if dml.returning else 'RETURNING'} {own}.tableoid, {own}.ctid"
 
 
 def _defines(plan: Plan | None) -> bool:

@@ -237,7 +237,7 @@ async def _predict_undo(
         for each in reach.tables(Event.ROWS | Event.TRUNCATE)
         if each not in staying and (each.kind == "f" or not each.is_part)
     ]
-    numbered = False
+    undone = []
     for oid, part in (await tables.parts([each.oid for each in written])).items():
         events = reach.written[oid]
         change = Change(
@@ -250,11 +250,11 @@ async def _predict_undo(
         hidden = f"row security may hide some of its rows in {part.table}" if part.layout.hides_rows else ""
         foreign = f"{part.table} is a foreign table" if reach.relations[oid].kind == "f" else ""
         effects.no_undo = effects.no_undo or foreign or obstacle_to_undo(part.layout, change) or hidden
-        numbered |= bool(change.inserted) and part.layout.has_sequence
+        undone.append((change, part.layout))
     if not effects.no_undo and (is_open or not written):
         effects.no_undo = "it is not known which rows it changes" if is_open else HAS_DDL
     effects.undo_leaves = left_by_undo(
-        statements, [Change(each.table, each.name) for each in staying if not each.is_part], numbered
+        statements, [Change(each.table, each.name) for each in staying if not each.is_part], undone
     )
 
 

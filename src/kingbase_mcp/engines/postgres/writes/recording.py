@@ -15,7 +15,7 @@ from kingbase_mcp.engines.postgres.writes.restore import PostgresRows
 from kingbase_mcp.engines.postgres.writes.survey import Survey
 from kingbase_mcp.engines.postgres.writes.tables import Part, Tables
 from kingbase_mcp.engines.postgres.writes.transaction import Transaction, together, transaction
-from kingbase_mcp.engines.undo import OTHER_DATABASE, Lookup, Restorer
+from kingbase_mcp.engines.undo import OTHER_DATABASE, Restorer
 from kingbase_mcp.engines.writing import is_definition, left_by_undo, obstacle_to_undo, stays_after_undo
 from kingbase_mcp.errors import Refusal, Unavailable
 from kingbase_mcp.model.changes import Change, Effects
@@ -48,7 +48,7 @@ class Recorder:
         self._database, self._tx, self._found, self._stack = database, tx, found, stack
         self._spelling = spelling_of(tx.dialect)
         self._second: asyncio.Future[Transaction] | None = None
-        self._lookups: Sequence[Lookup] = ()
+        self._restorer: Restorer | None = None
         self._by_trigger: Mapping[str, bool] = {}
 
     async def write(self, undo: Undo | None, budget: Budget) -> Effects:
@@ -65,13 +65,12 @@ class Recorder:
             await self.run.run_statements(budget)
             return await self.run.finish()
         self._spelling = await enter_recording(self._database, tx, undo.recording)
-        restorer = Restorer(PostgresRows(tx, self.tables, locks=True))
+        restorer = self._restorer = Restorer(PostgresRows(tx, self.tables, locks=True))
         await restorer.check(undo.recording)
         tx.before_next(Step("SET CONSTRAINTS ALL DEFERRED"))
         await self.run.read_counters()
         self.run.effects.notes += await restorer.restore()
         await self.run.read_counters(is_last=True)
-        self._lookups = restorer.lookups
         self._by_trigger = {table.layout.id: table.by_trigger for table in undo.recording.tables}
         effects = await self.run.finish()
         await self._name_whole_tables(effects.changes)
@@ -138,8 +137,10 @@ class Recorder:
         if not effects.no_undo:
             context = self._spelling | {"txid": run.txid, "schema": tx.checked.schema or ""}
             effects.recording = Recording(self._whole_tables(wanted, parts), identity.result(), context)
-            numbered = any(change.inserted and parts[change.oid].layout.has_sequence for change in wanted)
-            effects.undo_leaves = left_by_undo(tx.checked.statements, staying, numbered)
+            undone = [(change, parts[change.oid].layout) for change in wanted]
+            effects.undo_leaves = left_by_undo(tx.checked.statements, staying, undone)
+        if self._restorer:
+            self._restorer.annotate(effects)
 
     async def _name_whole_tables(self, changes: Collection[Change]) -> dict[str, Part]:
         parts = await self.tables.parts([change.oid for change in changes if change.oid])
@@ -167,7 +168,8 @@ class Recorder:
     def _to_capture(self, part: Part, change: Change) -> Captured:
         shortcuts = {plan.shortcuts[part.table] for plan in self._found.plans if part.table in plan.shortcuts}
         hints = [Hint(condition, alias=alias) for alias, condition in shortcuts]
-        hints += [Hint(*self.tables.matching(each)) for each in self._lookups if each.table is part.layout]
+        lookups = self._restorer.lookups if self._restorer else []
+        hints += [Hint(*self.tables.matching(each)) for each in lookups if each.table is part.layout]
         return Captured(part, change, hints, self.run.written[part.oid], self.run.removed[part.oid])
 
     async def _add_truncated(self, changes: Sequence[Change], parts: Mapping[str, Part]) -> None:

@@ -35,13 +35,18 @@ WITH RECURSIVE up(part, id) AS (
   FROM up GROUP BY part
 )"""
 _EACH_HOME = f"{_HOMES}, tables AS (SELECT DISTINCT home AS id FROM homes)"
+# Under row security, a command also needs a policy that allows it.
+_DENIED = """CASE WHEN NOT {privilege}(c.oid, '{verb}')
+    OR c.relrowsecurity AND row_security_active(c.oid) AND NOT EXISTS (
+      SELECT 1 FROM pg_policy, unnest(polroles) grantee WHERE polrelid = c.oid AND polcmd IN ('*', '{letter}')
+        AND CASE WHEN grantee = 0 THEN true ELSE pg_has_role(grantee, 'USAGE') END) THEN '{verb}' END"""
 RELATIONS = f"""{_HOMES}
 SELECT c.oid, home, (SELECT nspname FROM pg_namespace WHERE oid = c.relnamespace), c.relname, c.relkind,
   coalesce(pg_relation_size(c.oid), 0), CAST(c.reltuples AS int8),
   has_table_privilege(c.oid, 'SELECT') AND has_schema_privilege(c.relnamespace, 'USAGE'),
-  concat_ws(' ', CASE WHEN NOT has_table_privilege(c.oid, 'INSERT') THEN 'INSERT' END,
-    CASE WHEN NOT has_any_column_privilege(c.oid, 'UPDATE') THEN 'UPDATE' END,
-    CASE WHEN NOT has_table_privilege(c.oid, 'DELETE') THEN 'DELETE' END),
+  concat_ws(' ', {_DENIED.format(privilege="has_table_privilege", verb="INSERT", letter="a")},
+    {_DENIED.format(privilege="has_any_column_privilege", verb="UPDATE", letter="w")},
+    {_DENIED.format(privilege="has_table_privilege", verb="DELETE", letter="d")}),
   c.relrowsecurity AND row_security_active(c.oid),
   c.relhasrules AND EXISTS (SELECT 1 FROM pg_rewrite WHERE ev_class = c.oid AND ev_type <> '1')
 FROM (SELECT part, home FROM homes UNION SELECT home, home FROM homes) h,
@@ -142,12 +147,13 @@ class Tables:
     def matching(self, lookup: Lookup) -> tuple[str, list[BindValue]]:
         """The condition on `t` for a lookup. The rows go as values of their table's own row type."""
         table, like = self._parts[lookup.table.id].layout, self._parts[lookup.like.id].layout
-        values = f"(SELECT CAST(x AS {like.name}) AS r FROM unnest(CAST($1 AS _text)) x OFFSET 0) v"
+        # Old planners take any array for 100 rows, and may then scan the table for one.
+        array = f"unnest(CAST($1 AS _text)) x LIMIT {len(lookup.rows)}"
+        values = f"(SELECT CAST(x AS {like.name}) AS r FROM {array}) v"
         if not lookup.columns:
+            whole_row = f"CAST(ROW({self._columns(table)}) AS text)"
             records = [record(row.values) for row in lookup.rows]
-            return f"CAST(ROW({self._columns(table)}) AS text) IN (SELECT CAST(v.r AS text) FROM {values})", [
-                records
-            ]
+            return f"{whole_row} IN (SELECT CAST(v.r AS text) FROM {values})", [records]
         tests = (
             f"t.{self.quote(table.columns[own])} {self._equals(like, theirs)} "
             f"(v.r).{self.quote(like.columns[theirs])}"
