@@ -98,6 +98,13 @@ def test_dependents_of_a_table_a_type_and_a_routine(client):
     assert dependents(client, "stamp")[-1] == "trigger orders.stamped"
 
 
+def test_a_name_in_two_schemas_off_the_path_is_ambiguous(postgres):
+    two = "CREATE SCHEMA a; CREATE SCHEMA b; CREATE TABLE a.t (); CREATE TABLE b.t (); CREATE TABLE b.age ()"
+    with postgres.scratch(two) as database, serve(database.env) as client:
+        assert "a.t, b.t" in client.error("kb_describe_table", table="t", format="ddl")
+        assert client.ok("kb_describe_table", table="age", format="ddl") == "CREATE TABLE b.age ();"
+
+
 def test_an_ordinary_account_reads_definitions(older):
     with older.account() as reader, serve(reader.env) as client:
         assert "OWNER TO system" in client.ok("kb_describe_table", table="buyers", format="ddl")

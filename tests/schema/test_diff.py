@@ -40,6 +40,7 @@ def test_the_older_becomes_the_newer_and_keeps_its_rows(postgres, tmp_path, newe
             assert target.value("INSERT INTO boxes (side) VALUES (1) RETURNING id") == "3"
     assert "-- DESTRUCTIVE: drops table hen and its data." in sql
     assert "first run ALTER TABLE public.buyers RENAME COLUMN nick TO alias;" in sql
+    assert "CONSTRAINT events_pkey" not in sql, "a partition that goes must not cost its parent the key"
     assert "ALTER INDEX public.by_buyer RENAME TO orders_by_buyer;" in sql
 
 
@@ -80,13 +81,55 @@ def test_two_schemas_of_one_database(postgres):
         assert database.value('SELECT count(*) FROM "Pro d".loud') == "0"
 
 
-def test_a_shorter_type_fails_and_cuts_nothing(postgres):
-    both = """CREATE SCHEMA a; CREATE TABLE a.t (v varchar(2)); CREATE TABLE t (v text);
-        INSERT INTO t VALUES ('abc')"""
+@pytest.mark.parametrize(
+    ("shorter", "longer", "value"),
+    [("varchar(2)", "text", "abc"), ("a.short", "text", "abc"), ("char(2)[]", "text[]", "{abc}")],
+)
+def test_a_shorter_type_fails_and_cuts_nothing(postgres, shorter, longer, value):
+    both = f"""CREATE SCHEMA a; CREATE DOMAIN a.short AS varchar(2); CREATE TABLE a.t (v {shorter});
+        CREATE TABLE t (v {longer}); INSERT INTO t VALUES ('{value}')"""
     with postgres.scratch(both) as database, serve(database.env) as client:
         sql = client.ok("kb_diff", source="a", target="public", format="sql")
+        assert "DESTRUCTIVE" in sql
         with pytest.raises(Exception, match="22001"):
             database.run(sql)
+
+
+def test_a_column_moves_to_another_enum_or_a_wider_type(postgres, tmp_path):
+    table = "CREATE TYPE {0} AS ENUM ('x'); CREATE TABLE t (e {0}, v {1}); INSERT INTO t VALUES ('x', 'y');"
+    with (
+        postgres.scratch(table.format("b", "varchar(9)")) as source,
+        postgres.scratch(table.format("a", "varchar(5)")) as target,
+    ):
+        assert migrate(tmp_path, source, target).count("DESTRUCTIVE") == 1
+        assert target.run("SELECT * FROM t") == [["x", "y"]]
+
+
+@pytest.mark.parametrize("key", ["LIST (a)", "LIST ((a + 0))"])
+def test_a_partition_keeps_its_rows_when_its_bound_and_its_parent_change(postgres, tmp_path, key):
+    if postgres.version < 12:
+        pytest.skip("needs PostgreSQL 12")
+    table = """CREATE TABLE t (a int) PARTITION BY {}; CREATE INDEX i ON t (a {});
+        CREATE TABLE p PARTITION OF t FOR VALUES IN ({}); INSERT INTO t VALUES (1)"""
+    with (
+        postgres.scratch(table.format(key, "DESC", "1, 2")) as source,
+        postgres.scratch(table.format("LIST (a)", "", "1")) as target,
+    ):
+        migrate(tmp_path, source, target)
+        assert target.run("SELECT * FROM t") == [["1"]]
+
+
+def test_the_schema_itself_counts_only_under_the_same_name(postgres, tmp_path):
+    if not postgres.has_extension("pg_trgm"):
+        pytest.skip("needs pg_trgm")
+    own = """CREATE EXTENSION pg_trgm; COMMENT ON SCHEMA public IS 'ours';
+        REVOKE ALL ON SCHEMA public FROM PUBLIC; GRANT CREATE ON SCHEMA public TO PUBLIC"""
+    with postgres.scratch(own) as source, postgres.scratch() as target:
+        migrate(tmp_path, source, target)
+        source.run("CREATE SCHEMA empty")
+        with serve(source.env) as client:
+            sql = client.ok("kb_diff", source="empty", target="public", format="sql")
+    assert sql == "-- Not compared: the extensions pg_trgm"
 
 
 def test_what_is_not_compared_is_named_and_credentials_are_masked(postgres):

@@ -75,6 +75,13 @@ def test_a_rebuild_that_fails_loses_no_rows_even_if_the_script_goes_on(files):
     assert rows(files[1], "SELECT * FROM t") == [(None,)]
 
 
+def test_a_column_that_becomes_the_rowid_keeps_its_values(files):
+    older = "CREATE TABLE t (id INT); INSERT INTO t VALUES (70)"
+    with serving(files, "CREATE TABLE t (id INTEGER PRIMARY KEY)", older) as client:
+        run(files[1], client.ok("kb_diff", **SIDES, format="sql"))
+    assert rows(files[1], "SELECT id FROM t") == [(70,)]
+
+
 def test_spelling_is_no_difference_and_rows_are(files):
     one = "CREATE TABLE t (a INT, b TEXT DEFAULT 'x'); INSERT INTO t VALUES (1, x'31')"
     two = """create table "T" (\n[A] int, -- first\n b text default 'x'); INSERT INTO t VALUES (1, '1')"""

@@ -68,8 +68,11 @@ def columns_by_table(objects: dict[Key, SchemaObject]) -> dict[Key, list[str]]:
 def compare(source: Definitions, target: Definitions) -> Differences:
     notes = [f"Not compared: {name}" for name in dict.fromkeys([*source.unread, *target.unread])]
     new, old = _moved(source, target.schema), target.objects
-    if source.schema != target.schema:  # Then they are meant to have their own comments and rights.
-        new, old = ([one for one in side if one.kind != "schema"] for side in (new, old))
+    if source.schema != target.schema:
+        # Each is meant to have its own comment and rights, and a database has an extension only once.
+        if extensions := {one.key.name for one in (*new, *old) if one.kind == "extension"}:
+            notes.append(f"Not compared: the extensions {', '.join(sorted(extensions))}")
+        new, old = ([one for one in side if one.kind not in ("schema", "extension")] for side in (new, old))
     if source.is_sqlite != target.is_sqlite:
         new, old = _names_only(new), _names_only(old)
         notes.append("Only the names of tables and columns are compared between SQLite and another product.")
@@ -83,6 +86,8 @@ def compare(source: Definitions, target: Definitions) -> Differences:
     for key, one in found.new.items():
         if key in found.old and (labels := _differing(one, found.old[key], source.is_sqlite)):
             found.changed[key] = labels
+    if _release(source) == _release(target) and (tables := ", ".join(_with_other_not_null_names(found))):
+        notes.append(f"Not compared: the names of NOT NULL constraints, which differ in {tables}")
     if masked := sorted({one.key.table or one.key.name for one in (*new, *old) if one.get("masked")}):
         notes.append(f"Not compared: the credentials in {', '.join(masked)}")
     if not source.is_sqlite and (reordered := ", ".join(key.name for key in reordered_tables(found))):
@@ -99,6 +104,14 @@ def reordered_tables(found: Differences) -> Iterator[Key]:
             kept = [name for name in old if name in names]
             if names[: len(kept)] != kept:
                 yield table
+
+
+def _with_other_not_null_names(found: Differences) -> list[str]:
+    pairs = ((one, found.old[key]) for key, one in found.new.items() if key in found.old)
+    required = ((new, old) for new, old in pairs if new.get("not null") and old.get("not null"))
+    return sorted(
+        {new.key.table for new, old in required if new.get("not null name") != old.get("not null name")}
+    )
 
 
 def _release(side: Definitions) -> str:

@@ -4,6 +4,7 @@ It drops first, then creates and alters, and last drops the types that altered c
 that cannot change in place is dropped and created again, and so is all that depends on it, except data.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,7 +12,7 @@ from dataclasses import replace
 from kingbase_mcp.migration.comments import MASKED, comment, destructive
 from kingbase_mcp.migration.differences import Differences
 from kingbase_mcp.migration.order import in_order
-from kingbase_mcp.migration.statements import CONSTRAINTS, Statements, items
+from kingbase_mcp.migration.statements import CONSTRAINTS, Statements, items, text_type
 from kingbase_mcp.model.objects import (
     ROUTINES,
     TABLES,
@@ -27,7 +28,7 @@ from kingbase_mcp.sql.quoting import quote_literal
 _FIXED = {"definition", "form", "partition key", "partition of", "server", "invalid"}
 """The properties that no ALTER changes."""
 _INLINE = ("default", "constraint")
-_NOT_DONE = {"foreign options"}
+_WIDER = ("smallint", "integer", "bigint", "numeric")
 
 
 class Migration:
@@ -124,6 +125,12 @@ class Migration:
             waiting += [part.key for part in self._old_parts.get(key, ())]
             waiting += self._child_indexes(self._old[key])
             for user in users.get(key, ()):
+                if (
+                    self._old[key].get("parent index")
+                    and user.kind != "foreign key"
+                    and self._is_detached(key)
+                ):
+                    continue  # The partitioned table keeps its index.
                 if user.kind == "column" and self._is_of_view(user.key):
                     waiting.append(self._root(user.key))
                 elif (
@@ -165,6 +172,10 @@ class Migration:
             return []
         return [key for key in found.uses if key in self._old and self._old[key].get("parent index")]
 
+    def _is_detached(self, part: Key) -> bool:
+        attachment = _attachment(part.schema, part.table)
+        return attachment not in self._new or attachment in self._changed
+
     def _root(self, key: Key) -> Key:
         found = self._new.get(key) or self._old.get(key)
         return found.parent if found and found.parent else key
@@ -178,7 +189,8 @@ class Migration:
     def _drops(self, keys: set[Key]) -> Iterator[str]:
         objects = [found for key, found in self._old.items() if key in keys]
         needs = {found.key: [*found.uses, self._root(found.key)] for found in objects}
-        silent = {child for found in objects for child in self._child_indexes(found)}
+        children = (child for found in objects for child in self._child_indexes(found))
+        silent = {child for child in children if _attachment(child.schema, child.table) not in keys}
         for found in objects:
             if self._goes_by_itself(found, keys):
                 silent.add(found.key)
@@ -188,7 +200,7 @@ class Migration:
             if found.key in silent:
                 continue
             if found.key not in self._dropped and found.key in self._as_text:
-                yield f"{self._sql.retype(found, 'text[]' if found.get('type').endswith(']') else 'text')};"
+                yield f"{self._sql.alter_column(found)} TYPE {text_type(found)};"
                 continue
             if found.kind in ("table", "sequence", "column") and not found.get("generated"):
                 twin = self._likely_renames.get(found.key)
@@ -231,7 +243,7 @@ class Migration:
         return needs
 
     def _ancestors(self, table: Key) -> list[Key]:
-        attachment = self._new.get(Key("attachment", table.schema, table.name, table.name))
+        attachment = self._new.get(_attachment(table.schema, table.name))
         return [key for key in (attachment or self._new[table]).uses if key.kind in TABLES]
 
     def _create(self, found: SchemaObject) -> Iterator[str]:
@@ -306,16 +318,16 @@ class Migration:
     def _alter(self, new: SchemaObject) -> Iterator[str]:
         old, labels, sql = self._old[new.key], self._changed.get(new.key, []), self._sql
         if new.key in self._retyped and not new.get("inherited"):
-            if "type" in labels:
+            if not _holds_all_of(new.get("type"), old.get("type")):
                 change = f"{new.key.table}.{new.key.name} from {old.get('type')} to {new.get('type')}"
                 yield comment(f"DESTRUCTIVE if values do not fit: converts {change}.")
-            yield sql.retype(new, new.get("type"), new.get("collation"))
+            yield sql.retype(new)
         if "definition" in labels and new.kind in (*ROUTINES, "view", "default"):
             yield sql.create(new, replace=True)
         if "labels" in labels:
             yield comment("Check: a new label can be used only after its transaction has committed.")
-        for label in _NOT_DONE & {*labels}:
-            yield comment(f"Not done: the {label} of {new.key.table}.{new.key.name} differ.")
+        if "foreign options" in labels:
+            yield comment(f"Not done: the foreign options of {new.key.table}.{new.key.name} differ.")
         ownership = Key("ownership", new.key.schema, new.key.name, new.key.name)
         if new.kind == "sequence" and ownership in self._old and ownership not in self._dropped:
             old = replace(
@@ -342,6 +354,10 @@ class Migration:
                         yield f"ALTER {self._sql.reference(one[key])} {words} {parent};"
 
 
+def _attachment(schema: str, partition: str) -> Key:
+    return Key("attachment", schema, partition, partition)
+
+
 def _terminated(step: str) -> str:
     return step if step.startswith("--") else f"{step};"
 
@@ -350,6 +366,17 @@ def _column_types(parts: list[SchemaObject]) -> list[tuple[str, str, str]]:
     return [
         (part.key.name, part.get("type"), part.get("collation")) for part in parts if part.kind == "column"
     ]
+
+
+def _holds_all_of(new: str, old: str) -> bool:
+    """Whether a type plainly has room for every value of another."""
+    if new in (old, "text") or (new in _WIDER and old in _WIDER[: _WIDER.index(new)]):
+        return True
+    sized = [re.fullmatch(r"(character varying|numeric)(?:\((\d+)(,\d+)?\))?", name) for name in (new, old)]
+    if not (sized[0] and sized[1]) or sized[0][1] != sized[1][1]:
+        return False
+    (_, size, scale), (_, old_size, old_scale) = sized[0].groups(), sized[1].groups()
+    return not size or (bool(old_size) and scale == old_scale and int(size) >= int(old_size))
 
 
 def _survives_new_type(user: SchemaObject) -> bool:

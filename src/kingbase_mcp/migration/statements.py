@@ -29,6 +29,9 @@ _RELATION_SETTINGS = _TABLESPACE | {
     "replica identity": ("REPLICA IDENTITY {}", "REPLICA IDENTITY DEFAULT"),
 }
 _DOMAIN_SETTINGS = {"default": ("SET DEFAULT {}", "DROP DEFAULT"), "not null": _COLUMN_SETTINGS["not null"]}
+_ENUM, _STRINGS = "E", ("S", "V")
+"""Categories of types. Any value can be assigned to a string."""
+_HIGHEST = {"smallint": 2**15 - 1, "integer": 2**31 - 1}
 _OPTION_NAME = re.compile(r"([\w.]+)=E?'")
 _SET_AFTERWARDS = {
     *("owner", "comment", "row security", "forced row security", "replica identity", "clustered", "state"),
@@ -39,6 +42,18 @@ _SET_AFTERWARDS = {
 
 def items(listed: str) -> list[str]:
     return listed.split(SEPARATOR) if listed else []
+
+
+def text_type(column: SchemaObject) -> str:
+    return "text[]" if column.get("type").endswith("]") else "text"
+
+
+def unusual_options(found: SchemaObject) -> str:
+    """Those of a sequence or an identity column; empty if all are the defaults."""
+    options = found.get("sequence options") or found.get("definition")
+    highest = _HIGHEST.get(found.get("type"), 2**63 - 1)
+    usual = f"START WITH 1 INCREMENT BY 1 MINVALUE 1 MAXVALUE {highest} CACHE 1 NO CYCLE"
+    return "" if options == usual else options
 
 
 def _words(*words: str) -> str:
@@ -125,7 +140,7 @@ class Statements:
             case "materialized view":
                 return f"{_words(create, storage)} AS\n{definition}\nWITH NO DATA"
             case "sequence":
-                return _words(create, _clause("AS {}", get("type")), definition)
+                return _words(create, _clause("AS {}", get("type")), unusual_options(found))
             case "type" if get("form") == "enum":
                 return f"{create} AS ENUM ({', '.join(items(get('labels')))})"
             case "type":
@@ -190,12 +205,17 @@ class Statements:
             )
         return f"ALTER {self.reference(found)} RENAME TO {self.name(name)}"
 
-    def retype(self, found: SchemaObject, new_type: str, collation: str = "") -> str:
+    def retype(self, found: SchemaObject) -> str:
+        """Gives a column the type that `found` has. A cast would cut a string short, so those get none."""
+        value, new_type = self.name(found.key.name), found.get("type")
+        if found.get("category") == _ENUM:
+            value = f"CAST({value} AS {text_type(found)})"
         can_cast = found.parent and found.parent.kind == "table" and not found.get("generated")
-        # The cast leaves out any length, so that the assignment to the column still checks it.
-        bare = re.sub(r"^(character|bit)( varying)?(\(\d+\))?(?=(\[\])?$)", r"\1 varying", new_type)
-        using = f"USING CAST({self.name(found.key.name)} AS {bare})" if can_cast else ""
-        return _words(self.alter_column(found), "TYPE", new_type, _clause("COLLATE {}", collation), using)
+        using = (
+            f"USING CAST({value} AS {new_type})" if can_cast and found.get("category") not in _STRINGS else ""
+        )
+        collation = _clause("COLLATE {}", found.get("collation"))
+        return _words(self.alter_column(found), "TYPE", new_type, collation, using)
 
     def as_created(self, found: SchemaObject) -> SchemaObject:
         """What `create` leaves, which `alter` then turns into the whole object."""
@@ -279,7 +299,7 @@ class Statements:
                 yield f"ALTER SEQUENCE {old.get('sequence')} RENAME TO {bare}"
 
     def _identity(self, found: SchemaObject) -> str:
-        options = _words(_clause("SEQUENCE NAME {}", found.get("sequence")), found.get("sequence options"))
+        options = _words(_clause("SEQUENCE NAME {}", found.get("sequence")), unusual_options(found))
         return _words("GENERATED", found.get("identity"), "AS IDENTITY", _clause("({})", options))
 
     def _privileges(self, template: str, found: SchemaObject, grants: list[Grant]) -> Iterator[str]:
@@ -290,6 +310,7 @@ class Statements:
             key.kind, "table" if key.kind in (*VIEWS, "foreign table") else key.kind
         )
         target = f"{kind.upper()} {self.full_name(key).replace('(*)', '()')}"
+        target = self.reference(found) if key.kind == "schema" else target
         by_role = defaultdict[tuple[str, bool], list[str]](list)
         for role, privilege, grantable in grants:
             by_role[role, grantable and template.startswith("GRANT")].append(privilege + columns)

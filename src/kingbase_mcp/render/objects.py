@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from difflib import unified_diff
 
 from kingbase_mcp.migration.differences import Differences
+from kingbase_mcp.migration.statements import unusual_options
 from kingbase_mcp.model.objects import ROUTINES, VIEWS, Dependent, Key, SchemaObject, parts_by_parent
 
 LONGEST_VALUE = 200
@@ -72,6 +73,8 @@ def describe_differences(found: Differences, schema: str) -> list[str]:
         if "owner" in labels:
             owners[f"{old.get('owner')} -> {new.get('owner')}"] += 1
         listed = [label for label in labels if label != "owner"]
+        if "identity" in labels:
+            listed = [label for label in listed if label not in _ONLY_IN_SQL]
         if changes := "; ".join(_change(label, old, new) for label in listed):
             lines.append((new, f"~ {title(key, schema)}: {changes}"))
     lines.sort(key=lambda line: (line[0].key.table or line[0].key.name, bool(line[0].parent)))
@@ -81,9 +84,11 @@ def describe_differences(found: Differences, schema: str) -> list[str]:
 
 
 def _is_worth_listing(found: SchemaObject) -> bool:
-    """A view's columns, and SQLite's constraints, are in a definition that is listed."""
+    """A view's columns, SQLite's constraints and what is inherited follow from something else."""
     is_of_view = found.kind == "column" and found.parent and found.parent.kind in VIEWS
-    return not is_of_view and bool(found.properties or found.kind not in ("constraint", "foreign key"))
+    if is_of_view or found.get("inherited") == "only":
+        return False
+    return bool(found.properties or found.kind not in ("constraint", "foreign key"))
 
 
 def _change(label: str, old: SchemaObject, new: SchemaObject) -> str:
@@ -120,7 +125,8 @@ def _facts(found: SchemaObject) -> str:
     def fact(label: str, text: str) -> str:
         return label if text == "yes" else text if label in ("definition", "type") else f"{label} {text}"
 
-    facts = (fact(label, text) for label, text in found.properties.items() if label not in _ONLY_IN_SQL)
+    shown = found.properties | ({"definition": unusual_options(found)} if found.kind == "sequence" else {})
+    facts = (fact(label, text) for label, text in shown.items() if text and label not in _ONLY_IN_SQL)
     return " ".join(facts).replace("\x1f", ", ")
 
 

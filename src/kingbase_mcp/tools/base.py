@@ -193,7 +193,7 @@ Params = Annotated[
     WithJsonSchema({"type": "array", "items": {"type": "string"}}),
     Field(description="Placeholder values"),
 ]
-Schema = Annotated[NameText | None, Field(alias="schema", description="Schema to look in")]
+Schema = Annotated[NameText | None, Field(alias="schema", description="Schema")]
 TableName = Annotated[NameText, Field(description="Table name")]
 
 

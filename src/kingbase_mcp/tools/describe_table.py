@@ -28,7 +28,7 @@ class DescribeArguments(TableArguments):
 
 @tool("kb_describe_table", "Describe tables")
 async def describe(call: Call, args: DescribeArguments) -> Reply:
-    """Columns, keys and indexes of tables, or any object's definition. Use before writing SQL."""
+    """Describe tables or other objects before writing SQL."""
     if args.format == "summary" and not args.column:
         return Reply(await describe_names(call.engine, args.table, args.schema_))
     from kingbase_mcp.tools import objects  # Most sessions never need its code.

@@ -45,20 +45,22 @@ async def ddl(engine: Engine, names: Sequence[str], schema: str | None) -> str:
 
 async def dependents(engine: Engine, typed: str, schema: str | None, column: str | None) -> str:
     found, targets = await _require(engine, typed, schema)
-    keys = [_column(found, targets[0].key, column)] if column else [target.key for target in targets]
+    keys = [target.key for target in targets]
+    if column:
+        keys = [_column(found, keys, column)]
     reader = engine.schema_reader
     return "\n\n".join([describe_dependents(key, await reader.dependents(key)) for key in keys])
 
 
-def _column(found: Definitions, table: Key, typed: str) -> Key:
-    columns = {one.key.name: one.key for one in found.objects if one.parent == table and one.kind == "column"}
+def _column(found: Definitions, tables: Sequence[Key], typed: str) -> Key:
+    columns = {c.key.name: c.key for c in found.objects if c.kind == "column" and c.parent in tables}
     alike = [name for name in columns if name.lower() == unquote(typed).lower()]
     for name in typed, unquote(typed), *alike:
         if name in columns:
             return columns[name]
     close = nearest(typed, columns)
     advice = f" Nearest columns: {', '.join(close)}." if close else ""
-    raise UnknownName(f"{table.name} has no column {typed[:200]!r}.{advice}")
+    raise UnknownName(f"{tables[0].name} has no column {typed[:200]!r}.{advice}")
 
 
 async def _require(engine: Engine, typed: str, schema: str | None) -> tuple[Definitions, list[SchemaObject]]:

@@ -8,8 +8,10 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 SEPARATOR = "\x1f"
-HINTS = {"body", "signature", "inherited", "not null name", "populated", "parent index"}
-HINTS |= {"parent default", "parent not null", "multirange", "ask sequence"}
+HINTS = {
+    *("ask sequence", "body", "category", "inherited", "multirange", "not null name", "parent default"),
+    *("parent index", "parent not null", "populated", "signature"),
+}
 """Listed like properties, but not compared."""
 
 
@@ -206,6 +208,8 @@ _COLUMNS = _listing(
         "options": _when("a.attoptions IS NOT NULL", _options(_COLUMN_OPTIONS)),
         "foreign options": _when("a.attfdwoptions IS NOT NULL", _options("a.attfdwoptions", "%I %L")),
         "inherited": _when("a.attinhcount > 0", "CASE WHEN a.attislocal THEN 'also' ELSE 'only' END"),
+        "category": """(SELECT coalesce(e.typcategory, t.typcategory) FROM pg_type t
+          LEFT JOIN pg_type e ON e.oid = t.typelem AND t.typcategory = 'A' WHERE t.oid = a.atttypid)""",
         "parent default": _when("a.attinhcount > 0", _in_parent("atthasdef")),
         "parent not null": _when("a.attinhcount > 0", _in_parent("attnotnull")),
     },

@@ -167,7 +167,7 @@ class PostgresSchemaReader(SchemaReader):
         return [*recorded_dependents(key, objects), *mentions(key, routines, (await self._dialect()).syntax)]
 
     async def _roots_named(self, name: Name, path: Sequence[str]) -> list[Row]:
-        """Of one schema and one spelling: the exact ones, or else the nearest."""
+        """Of one schema and one spelling: the exact ones, or else the nearest; none if that is ambiguous."""
         (rows,) = await self._fetch(Query(_NAMED, [name.name]))
         if name.schema:
             rows = [row for row in rows if str(row[2]).lower() == name.schema.lower()]
@@ -176,8 +176,9 @@ class PostgresSchemaReader(SchemaReader):
         def distance(row: Row) -> tuple[int, bool]:
             return places.index(row[2]) if row[2] in places else len(places), row[3] != name.name
 
-        nearest = min(rows, key=distance, default=())
-        return [row for row in rows if row[2:] == nearest[2:]]
+        least = min(map(distance, rows), default=None)
+        nearest = [row for row in rows if distance(row) == least]
+        return nearest if len({row[2:] for row in nearest}) == 1 else []
 
     async def _definitions(self, schema: str, roots: Sequence[Row]) -> Definitions:
         dialect = await self._dialect()
