@@ -3,13 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from kingbase_mcp.access import Caller, Mode
 from kingbase_mcp.errors import ModeNeeded, NotARead, Refusal
 from kingbase_mcp.model.changes import Effects
 from kingbase_mcp.model.images import Recording, Undo
-from kingbase_mcp.model.objects import Definitions, Dependent, Key
 from kingbase_mcp.model.params import Param
 from kingbase_mcp.model.report import Report
 from kingbase_mcp.model.result import Budget, Result, Sink, TypedColumns
@@ -17,6 +16,9 @@ from kingbase_mcp.model.schema import CatalogStamp, Inventory, Name, Routine, St
 from kingbase_mcp.settings.database import DatabaseSettings
 from kingbase_mcp.sql.statements import Statement
 from kingbase_mcp.sql.syntax import Syntax
+
+if TYPE_CHECKING:  # Start-up has no use for them.
+    from kingbase_mcp.model.objects import Definitions, Dependent, Key
 
 TableType = Literal["all", "table", "view"]
 PlanFormat = Literal["text", "json", "yaml"]
@@ -106,21 +108,21 @@ class SchemaReader(ABC):
     """Definitions in full, as objects that know what they use. Nothing is cached."""
 
     @abstractmethod
-    async def schema(self, name: str) -> Definitions:
+    async def schema(self, name: str) -> "Definitions":
         """All of one schema, whose name is exact."""
 
     @abstractmethod
-    async def named(self, name: Name, path: Sequence[str]) -> Definitions:
+    async def named(self, name: Name, path: Sequence[str]) -> "Definitions":
         """What has that name in any letter case, with its parts, partitions and sequences; perhaps nothing.
 
         The schemas on `path` come before the others. An index brings its whole table.
         """
 
     @abstractmethod
-    async def dependents(self, key: Key) -> list[Dependent]:
+    async def dependents(self, key: "Key") -> "list[Dependent]":
         """Of a relation, a column, a type or a routine, in every schema."""
 
-    async def visible_part(self, snapshot: Definitions) -> Definitions:
+    async def visible_part(self, snapshot: "Definitions") -> "Definitions":
         """What this engine's caller may see of definitions that somebody else has read."""
         return snapshot
 

@@ -23,6 +23,7 @@ class SqliteMigration:
         self._new, self._old, self._changed = differences.new, differences.old, differences.changed
         self._new_columns, self._old_columns = columns_by_table(self._new), columns_by_table(self._old)
         self._likely_renames = differences.likely_renames()
+        self._taken = {key.name.lower() for key in (*self._old, *self._new)}
         kept = self._new.keys() & self._old.keys()
         self._added_columns = [c for c in differences.added if c.kind == "column" and c.parent in kept]
         altered = [
@@ -77,8 +78,8 @@ class SqliteMigration:
     def _rebuild(self, old: SchemaObject, new: SchemaObject) -> Iterator[str]:
         """The rows wait in a copy. Renaming a table instead would rewrite what refers to it."""
         key, table = old.key, _name(old.key.name)
-        taken, spare = {known.name.lower() for known in (*self._old, *self._new)}, f"{key.name}_rows"
-        while spare.lower() in taken:
+        spare = f"{key.name}_rows"
+        while spare.lower() in self._taken:
             spare += "_"
         kept = []
         for name in self._old_columns[key]:
