@@ -10,6 +10,7 @@ from kingbase_mcp.errors import ModeNeeded, NotARead, Refusal
 from kingbase_mcp.model.changes import Effects
 from kingbase_mcp.model.images import Recording, Undo
 from kingbase_mcp.model.params import Param
+from kingbase_mcp.model.privileges import Privileges
 from kingbase_mcp.model.report import Report
 from kingbase_mcp.model.result import Budget, Result, Sink, TypedColumns
 from kingbase_mcp.model.schema import CatalogStamp, Inventory, Name, Routine, Statistics, Table, ValueMatch
@@ -142,6 +143,10 @@ class Diagnostics(ABC):
     @abstractmethod
     async def indexes(self, sql: str | None) -> Report:
         """Advice for `sql`, or else for the slowest recorded statements."""
+
+    @abstractmethod
+    async def privileges(self) -> Privileges | None:
+        """None where there are no accounts. The tool leaves out what the caller's catalog does not have."""
 
 
 Write = Checked | Undo

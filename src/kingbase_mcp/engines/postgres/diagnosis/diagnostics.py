@@ -1,4 +1,4 @@
-"""The four diagnoses, for KingbaseES and PostgreSQL."""
+"""The diagnoses, for KingbaseES and PostgreSQL."""
 
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
@@ -17,7 +17,9 @@ from kingbase_mcp.engines.postgres.diagnosis import (
 from kingbase_mcp.engines.postgres.diagnosis.advisor import Advisor, Suggestion
 from kingbase_mcp.engines.postgres.diagnosis.context import DiagnosticContext
 from kingbase_mcp.engines.postgres.diagnosis.planner import UNTYPED, Planner, shown
+from kingbase_mcp.engines.postgres.diagnosis.privileges import read_privileges
 from kingbase_mcp.errors import DatabaseError, Refusal
+from kingbase_mcp.model.privileges import Privileges
 from kingbase_mcp.model.report import WARNING, Report
 
 _COSTED = "missing index (costed as a hypothetical one)"
@@ -45,6 +47,9 @@ class PostgresDiagnostics(Diagnostics):
         return await self._report(
             lambda context: self._advise(context, sql) if sql else self._advise_recorded(context)
         )
+
+    async def privileges(self) -> Privileges:
+        return await read_privileges(DiagnosticContext(self._database, await self._database.dialect()))
 
     async def _report(self, examine: Callable[[DiagnosticContext], Awaitable[None]]) -> Report:
         context = DiagnosticContext(self._database, await self._database.dialect())

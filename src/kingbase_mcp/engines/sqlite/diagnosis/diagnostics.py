@@ -46,6 +46,9 @@ class SqliteDiagnostics(Diagnostics):
     async def activity(self) -> Report:
         raise Failure(f"SQLite has no sessions to show. {_INSTEAD}")
 
+    async def privileges(self) -> None:
+        return None
+
     async def indexes(self, sql: str | None) -> Report:
         if not sql:
             return await self.slow_queries()
