@@ -92,7 +92,8 @@ def test_the_reply_agrees_with_the_server(postgres, seed):
 def test_set_role_row_security_and_narrowing(postgres):
     with with_roles(postgres, 3) as (database, (group, boss, clerk)):
         database.run(
-            f"""GRANT USAGE ON SCHEMA hr, shop TO PUBLIC; GRANT SELECT ON ALL TABLES IN SCHEMA hr, shop TO {group};
+            f"""GRANT USAGE ON SCHEMA hr, shop TO PUBLIC;
+            GRANT SELECT ON ALL TABLES IN SCHEMA hr, shop TO {group};
             ALTER ROLE {boss} SUPERUSER; GRANT {group}, {boss} TO {clerk};
             ALTER TABLE hr.pay ENABLE ROW LEVEL SECURITY"""
         )
@@ -117,6 +118,7 @@ def test_on_kingbase(postgres, edition):
         assert "- public (every role): select, update (b) on public.staff" in text.lower()
 
 
-def test_sqlite_says_that_it_has_no_accounts():
-    with serve({"DEMO": "true"}) as client:
+def test_sqlite_says_that_it_has_no_accounts(tmp_path):
+    (path := tmp_path / "empty.db").touch()
+    with serve({"DB_URL": f"sqlite:///{path}"}) as client:
         assert "no accounts" in client.ok("kb_diagnose", check="privileges")

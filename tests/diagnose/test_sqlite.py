@@ -38,9 +38,9 @@ def file(tmp_path):
 def test_only_what_applies_is_listed(file):
     with file() as (client, _):
         tool = client.tools()["kb_diagnose"]
-        assert tool.input_schema["properties"]["check"]["enum"] == ["health", "indexes"]
+        assert tool.input_schema["properties"]["check"]["enum"] == ["health", "indexes", "privileges"]
         assert "slow" not in tool.model_dump_json()
-        assert "'health' or 'indexes'" in client.error("kb_diagnose", check="activity")
+        assert "'indexes' or 'privileges'" in client.error("kb_diagnose", check="activity")
         assert "with sql" in client.error("kb_diagnose", check="indexes")
 
 

@@ -20,6 +20,7 @@ RSA, EC, STRANGER = rsa.generate_private_key(65537, 2048), *map(ec.generate_priv
 SYMMETRIC = "published-by-mistake-" * 2
 KEYS = {
     "rsa": RSAAlgorithm.to_jwk(RSA.public_key(), as_dict=True),
+    "rs256": RSAAlgorithm.to_jwk(RSA.public_key(), as_dict=True) | {"alg": "RS256"},
     "ec": ECAlgorithm.to_jwk(EC.public_key(), as_dict=True),
     "oct": HMACAlgorithm.to_jwk(SYMMETRIC, as_dict=True),
 }
@@ -48,6 +49,12 @@ def test_good_tokens_get_in(web):
         assert web.bearing(token).get("/tools").status == 200
     with web.bearing(signed()).client("handshake") as client:
         assert client.rows("SELECT 1") == [["1"]]
+
+
+@pytest.mark.parametrize("algorithm", ["RS512", "PS256", "PS384"])
+def test_an_rsa_key_with_no_algorithm_verifies_any_of_them(web, algorithm):
+    assert web.bearing(signed(RSA, algorithm, "rsa")).get("/tools").status == 200
+    assert web.bearing(signed(RSA, algorithm, "rs256")).get("/tools").status == 401
 
 
 BAD = {

@@ -108,3 +108,47 @@ def test_an_ignored_argument_is_not_recorded_as_a_statement(lite, log):
     with lite.serve(AUDIT_LOG=log) as client:
         client.ok("kb_list_tables", sql=DELETE)
     assert entries(log, "statement") == [(None,)]
+
+
+def test_each_line_names_the_relations_touched(lite, log):
+    with lite.serve(AUDIT_LOG=log, ACCESS_MODE="full") as client:
+        client.ok("kb_query", sql="WITH o AS (SELECT * FROM orders) SELECT * FROM o, main.customers")
+        client.ok("kb_table_stats", table="orders")
+        client.ok("kb_describe_table", table="orders, customers", schema="main")
+        client.ok("kb_table_data", table="orders", where="id IN (SELECT id FROM customers)")
+        client.error("kb_query", sql=f"DELETE /* {'x' * 20_000} */ FROM orders")
+        client.ok("kb_list_tables")
+        confirm(client, "DELETE FROM customers WHERE id = 1")
+        client.ok("kb_search", query="orders")
+    *lines, found = [names for (names,) in entries(log, "relations")]
+    assert lines == [
+        ["main.customers", "orders"],
+        ["orders"],
+        ["main.customers", "main.orders"],
+        ["customers", "main.orders"],
+        ["orders"],
+        [],
+        ["customers", "orders"],
+        ["customers"],
+        ["customers", "orders"],
+    ]
+    assert "main.orders" in found
+    ((policy, address, session),) = set(entries(log, "policy", "address", "session"))
+    assert (policy, address, len(session)) == (None, None, 16)
+
+
+def test_values_are_recorded_on_request_but_never_credentials(lite, log):
+    lookup = {"sql": "SELECT * FROM orders WHERE id IN (?, 4711)", "params": ["13812345678"]}
+    with lite.serve(AUDIT_LOG=log) as client:
+        client.ok("kb_query", **lookup)
+    assert "values" not in entries(log)[0] and "13812345678" not in log.read_text()
+    with lite.serve(AUDIT_LOG=log, AUDIT_VALUES=True, ACCESS_MODE="full") as client:
+        client.ok("kb_query", **lookup)
+        client.call("kb_execute", sql="INSERT INTO users (name, passwordHash) VALUES ('a', 'hunter2')")
+        client.call("kb_execute", sql="UPDATE users SET pwd = ?", params=["hunter2"])
+        client.call("kb_query", sql="SELECT ?", params=["postgres://ann:hunter2@db/shop"])
+        client.call("kb_query", sql="SELECT ?", params=[{"api_key": "hunter2"}])
+        client.call("kb_table_data", table="users", where="password = 'hunter2'")
+    line = entries(log)[1]
+    assert line["values"] == {"sql": lookup["sql"], "params": '["13812345678"]'}
+    assert "4711" not in line["statement"] and "hunter2" not in log.read_text()

@@ -58,6 +58,7 @@ async def _share(entry: Entry, call: Call) -> Any:
         return await asyncio.shield(entry.reply)
     finally:
         call.statement, call.rows = entry.first_call.statement, entry.first_call.rows
+        call.relations |= entry.first_call.relations
         entry.waiting -= 1
         if not entry.waiting:
             entry.reply.cancel()

@@ -2,23 +2,56 @@
 
 import os
 from contextlib import suppress
+from contextvars import ContextVar
 from datetime import UTC, datetime
+from hashlib import sha256
 from pathlib import Path
 from time import perf_counter
+from typing import NamedTuple
 
+from kingbase_mcp.engines.lookup import read_name, split_names
 from kingbase_mcp.errors import Refusal, SettingsError
+from kingbase_mcp.model.params import json_text
 from kingbase_mcp.render.table import to_json
 from kingbase_mcp.server.streams import stderr
-from kingbase_mcp.sql.redaction import redact
-from kingbase_mcp.tools.base import Call
+from kingbase_mcp.settings.server import ServerSettings
+from kingbase_mcp.sql.redaction import MASK, concerns_credentials, mask_secrets, redact
+from kingbase_mcp.sql.relations import show_relation
+from kingbase_mcp.tools.base import MAX_NAME_CHARACTERS, Call
 
 FORMAT = 1
 LONGEST_STATEMENT = 10_000
+MOST_RELATIONS, LONGEST_RELATION = 1000, 300
+
+
+class Origin(NamedTuple):
+    address: str | None
+    session: str | None
+
+
+current_origin: ContextVar[Origin] = ContextVar("origin")
+"""Set over HTTP. Otherwise the process is the session."""
+
+
+def origin_of(address: str | None, session_id: str | None) -> Origin:
+    """The id itself would let a reader of the log join the session of a shared token."""
+    return Origin(address, session_id and sha256(session_id.encode()).hexdigest()[:16])
+
+
+async def note_relations(call: Call) -> None:
+    """Adds those that the call itself names, whatever the tool, and even if it was refused."""
+    await call.note_statement()
+    if not call.statement and isinstance(typed := call.arguments.get("table"), str):
+        names = split_names(typed[:MAX_NAME_CHARACTERS])
+        schema = _schema_of(call)
+        call.relations.update(show_relation(read_name(name, schema), call.engine.syntax) for name in names)
 
 
 class Audit:
-    def __init__(self, path: Path | None) -> None:
-        self._path = path
+    def __init__(self, settings: ServerSettings) -> None:
+        self._settings = settings
+        self._path = path = settings.audit_log
+        self._own_origin = Origin(None, os.urandom(8).hex())
         self._lost = 0
         if path:
             try:
@@ -44,6 +77,7 @@ class Audit:
             ) from None
 
     def _write(self, call: Call, outcome: str, seconds: float, durable: bool) -> None:
+        settings, origin = self._settings, current_origin.get(self._own_origin)
         entry: dict[str, object] = {
             "v": FORMAT,
             "time": datetime.now(UTC).isoformat(timespec="milliseconds"),
@@ -55,7 +89,17 @@ class Audit:
             "rows": call.rows,
             "duration_ms": round(seconds * 1000, 2),
             "confirmation": call.confirmation,
+            "relations": [name[:LONGEST_RELATION] for name in sorted(call.relations)[:MOST_RELATIONS]],
+            "policy": settings.policy_file and (call.caller.policy or settings.policy),
+            "address": origin.address,
+            "session": origin.session,
         }
+        if len(call.relations) > MOST_RELATIONS:
+            entry["more_relations"] = len(call.relations) - MOST_RELATIONS
+        if schema := _schema_of(call):
+            entry["schema"] = schema
+        if settings.audit_values:
+            entry["values"] = _values(call)
         if call.write_id:
             entry["write_id"] = call.write_id
         if call.undo_id:
@@ -78,6 +122,26 @@ class Audit:
                 file.seek(-1, os.SEEK_END)
                 return file.read(1) != b"\n"
         return bool(self._lost) and path.is_file()  # We may be allowed only to write it.
+
+
+def _schema_of(call: Call) -> str | None:
+    schema = call.arguments.get("schema")
+    return schema[:LONGEST_RELATION] if isinstance(schema, str) else None
+
+
+def _values(call: Call) -> dict[str, str]:
+    """The call's arguments and its SQL as text, less whatever may be a credential."""
+    given = {**call.arguments, **({"sql": call.statement} if call.statement else {})}
+    texts = {
+        name: (value if isinstance(value, str) else json_text(value))[:LONGEST_STATEMENT]
+        for name, value in given.items()
+    }
+    if concerns_credentials(texts.get("sql", "")):
+        return dict.fromkeys(texts, MASK)
+    return {
+        name: MASK if concerns_credentials(f"{name} {text}") else mask_secrets(text)
+        for name, text in texts.items()
+    }
 
 
 def _open(path: Path) -> int:

@@ -114,6 +114,7 @@ class ContentHandlers:
         async def work() -> Reply:
             return Reply(await render(call, values))
 
+        call.arguments = values
         reply = await self._dispatcher.run(call, work())
         if reply.failed:
             raise MCPError(types.INVALID_PARAMS, reply.text)

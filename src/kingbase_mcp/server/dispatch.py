@@ -15,7 +15,7 @@ from kingbase_mcp.engines.lookup import suggest_names
 from kingbase_mcp.errors import DatabaseError, Failure, ModeNeeded, Refusal
 from kingbase_mcp.render.errors import explain_failure
 from kingbase_mcp.render.table import notice_lines, within
-from kingbase_mcp.server.audit import Audit
+from kingbase_mcp.server.audit import Audit, note_relations
 from kingbase_mcp.server.service import Observer, Service
 from kingbase_mcp.tools.base import (
     MAX_SQL_CHARACTERS,
@@ -46,7 +46,7 @@ class Dispatcher:
         self.service = service
         only_sqlite = all(database.settings.sqlite_path for database in service.databases.values())
         self.tools = {tool.name: (only_sqlite and tool.on_sqlite) or tool for tool in service.tools}
-        self.audit = Audit(service.settings.audit_log)
+        self.audit = Audit(service.settings)
         self.observers: list[Observer] = [self.audit.record, *service.observers]
         self._default = next(iter(service.databases))
 
@@ -87,7 +87,7 @@ class Dispatcher:
     async def run(self, call: Call, work: Awaitable[Reply]) -> Reply:
         outcome = "cancelled"
         try:
-            reply, outcome = await work, "ok"
+            reply, outcome = await _noting_relations(call, work), "ok"
         except Failure as failure:
             outcome = "refused" if isinstance(failure, Refusal) else "error"
             reply = Reply(await self._explain(failure, call), failed=True)
@@ -129,7 +129,8 @@ class Dispatcher:
         if self._chooses_database(tool):
             own.pop("database", None)
         call.ignored_arguments = unknown
-        return await tool.run(call, _validate(tool.arguments, own))
+        valid, call.arguments = _validate(tool.arguments, own), own
+        return await tool.run(call, valid)
 
     async def _explain(self, failure: Failure, call: Call) -> str:
         if isinstance(failure, DatabaseError) and not failure.advice:
@@ -173,6 +174,13 @@ class Dispatcher:
                 "openWorldHint": False,
             },
         }
+
+
+async def _noting_relations(call: Call, work: Awaitable[Reply]) -> Reply:
+    try:
+        return await work
+    finally:
+        await note_relations(call)
 
 
 def caller_of(request: Any) -> Caller:

@@ -79,6 +79,9 @@ class ServerSettings(Group):
         (), description="The tools to offer, comma-separated. By default, all that the mode allows."
     )
     audit_log: Path | None = Field(None, description="File for the audit log. By default it goes to stderr.")
+    audit_values: bool = Field(
+        False, description="Also record literals and parameters in the audit log. Credentials stay masked."
+    )
     policy_file: Path | None = Field(
         None, description="A TOML file of data policies: the tables and columns to hide or mask."
     )

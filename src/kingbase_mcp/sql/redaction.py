@@ -63,6 +63,13 @@ def holds_secret(text: str) -> bool:
     return mask_secrets(text) != text
 
 
+def concerns_credentials(sql: str) -> bool:
+    """Then any of its values may be one, as in `INSERT INTO users (name, password) VALUES ...`."""
+    return bool(
+        re.search(rf"(?i)(?:{_SECRET_WORD}|token|identified|crypt)(?!(?-i:[a-z]))|密码|口令|密钥", sql)
+    )
+
+
 def names_secret(name: str) -> bool:
     return len(name) < 128 and bool(re.fullmatch(rf"(?i)[\w.]*{_SECRET_WORD}", name))
 

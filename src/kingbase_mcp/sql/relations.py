@@ -39,15 +39,14 @@ class _Level:
 def relations_in(sql: str, syntax: Syntax) -> set[str]:
     """Each with its schema if it is written with one. Text that is not SQL names none."""
     try:
-        return relations_among(tokenize(unfenced(sql), syntax), syntax)
+        tokens = tokenize(unfenced(sql), syntax)
     except Refusal:
         return set()
+    return {show_relation(parts, syntax) for parts in _Reader(tokens, syntax).names()}
 
 
-def relations_among(tokens: Sequence[Token], syntax: Syntax) -> set[str]:
-    return {
-        ".".join([show_name(part, syntax) for part in parts]) for parts in _Reader(tokens, syntax).names()
-    }
+def show_relation(parts: Sequence[str | None], syntax: Syntax) -> str:
+    return ".".join([show_name(part, syntax) for part in parts if part])
 
 
 class _Reader:

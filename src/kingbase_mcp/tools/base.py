@@ -12,11 +12,13 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from kingbase_mcp.access import Caller, Mode
 from kingbase_mcp.engines.base import Checked, DataSource, Engine
+from kingbase_mcp.engines.pacing import in_thread_if_large
 from kingbase_mcp.errors import Refusal
 from kingbase_mcp.model.params import Param, json_text, read_json
 from kingbase_mcp.model.result import Budget, Result
 from kingbase_mcp.render.table import as_table
 from kingbase_mcp.settings.server import StateSettings
+from kingbase_mcp.sql.relations import relations_in
 
 MAX_SQL_CHARACTERS = 2_000_000
 MAX_PARAMS = 32_766
@@ -90,7 +92,11 @@ class Call:
     party: str = ""
     """Whose share of the server it counts towards, where several people use one."""
     ignored_arguments: Sequence[str] = ()
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    """As they were sent."""
     statement: str | None = None
+    relations: set[str] = field(default_factory=set)
+    """As SQL would name them. The dispatcher adds what `statement` and `table` name."""
     rows: int | None = None
     confirmation: str | None = None
     outcome: str | None = None
@@ -106,6 +112,12 @@ class Call:
 
     def engine_of(self, database: str) -> Engine:
         return self.databases[database].engine_for(self.caller)
+
+    async def note_statement(self) -> None:
+        if sql := self.statement:
+            self.relations |= await in_thread_if_large(
+                len(sql), lambda: relations_in(sql, self.engine.syntax)
+            )
 
     def budget(self, rows: int | None = None, cell: int | None = None) -> Budget:
         settings = self.engine.settings

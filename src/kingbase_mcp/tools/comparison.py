@@ -13,6 +13,7 @@ from kingbase_mcp.migration.differences import compare
 from kingbase_mcp.migration.scripts import migration
 from kingbase_mcp.model.objects import Definitions, Key, SchemaObject, parts_by_parent
 from kingbase_mcp.render.objects import describe_differences
+from kingbase_mcp.sql.relations import show_relation
 from kingbase_mcp.tools.base import Call
 
 LEGEND = "+ only in source, - only in target, ~ target -> source"
@@ -30,7 +31,7 @@ async def compare_sides(call: Call, source_name: str, target_name: str, as_sql: 
         raise Failure("A snapshot holds no rows. Leave data out.")
     if as_sql and source.definitions.is_sqlite != target.definitions.is_sqlite:
         raise Failure("format=sql cannot translate between SQLite and another product. Use format=summary.")
-    rows = [line async for line in _data_lines(source, target)] if data else []
+    rows = [line async for line in _data_lines(call, source, target)] if data else []
     # Large schemas take seconds, for which other calls should not wait.
     text = await asyncio.to_thread(_script if as_sql else _summary, source, target, rows)
     if as_sql and len(text) > (limit := call.engine.settings.character_limit):
@@ -82,7 +83,7 @@ async def _read_snapshot(call: Call, name: str, no_schema: Failure) -> _Side:
     return _Side(engine, await engine.schema_reader.visible_part(snapshot.definitions), is_snapshot=True)
 
 
-async def _data_lines(source: _Side, target: _Side) -> AsyncIterator[str]:
+async def _data_lines(call: Call, source: _Side, target: _Side) -> AsyncIterator[str]:
     """For the tables that both have, over the columns that both have."""
     only_counts = source.definitions.is_sqlite != target.definitions.is_sqlite
     any_case = source.definitions.is_sqlite or target.definitions.is_sqlite
@@ -91,6 +92,8 @@ async def _data_lines(source: _Side, target: _Side) -> AsyncIterator[str]:
     equal = total = 0
     for name in sorted(ours.keys() & theirs.keys()):
         shared = [] if only_counts else sorted(ours[name][1].keys() & theirs[name][1].keys())
+        for side, (table, _) in ((source, ours[name]), (target, theirs[name])):
+            call.relations.add(show_relation((table.schema, table.name), side.engine.syntax))
         try:
             one, other = [
                 await checksum(side.engine, table, [columns[column] for column in shared])

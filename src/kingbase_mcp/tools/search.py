@@ -2,6 +2,7 @@ from pydantic import Field
 
 from kingbase_mcp.errors import Failure
 from kingbase_mcp.render.table import within
+from kingbase_mcp.sql.relations import show_relation
 from kingbase_mcp.tools.base import Arguments, Call, Reply, Schema, tool
 
 MAX_QUERY_CHARACTERS = 10_000
@@ -28,6 +29,8 @@ async def search(call: Call, args: SearchArguments) -> Reply:
     schema = await catalog.exact_schema(args.schema_) if args.schema_ else None
     findings = await searcher.search(call.engine, args.query, schema, budget.rows)
     call.rows = len(findings.answer.hits)
+    found = (hit.item for hit in findings.answer.hits if hit.item.arguments is None)
+    call.relations.update(show_relation((item.schema, item.name), call.engine.syntax) for item in found)
     text = describe_search(findings, call.engine.syntax)
     if args.limit > call.rows == budget.rows:
         text += f"\n(truncated at {budget.rows} hits: use more exact words, or a schema)"

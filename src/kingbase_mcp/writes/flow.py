@@ -74,6 +74,8 @@ class WriteFlow:
         if isinstance(promise, Reply):
             return promise
         call.confirmation = way
+        if isinstance(write, Checked):  # For the line that announces it, which may be the only one.
+            await call.note_statement()
         self._announce(call)
         try:
             return await self._execute(call, write, promise)
@@ -139,6 +141,7 @@ class WriteFlow:
             failure.add_note(UNCHANGED)
             raise
         call.rows = None if effects.basis is Basis.NONE else effects.rows
+        call.relations.update(change.whole_table for change in effects.changes)
         learned = self._broken_promises.pop(_key(call, write), "")
         effects.no_undo = await self._history.obstacle(effects) or learned
         return effects
@@ -150,6 +153,7 @@ class WriteFlow:
         def before_commit(effects: Effects, in_transaction: bool) -> None:
             nonlocal is_atomic
             call.rows, is_atomic = effects.rows if in_transaction else None, in_transaction
+            call.relations.update(change.whole_table for change in effects.changes)
             if breach := promise.breach(effects, limit, by_person):
                 raise Refusal(f"{'Rolled back' if is_atomic else 'Not run'}: {breach}. {UNCHANGED}")
             call.undo_id = self._history.note(call, write, effects, promise.promises_undo)

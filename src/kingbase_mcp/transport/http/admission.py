@@ -13,6 +13,7 @@ from starlette.requests import Request
 from starlette.types import Message
 
 from kingbase_mcp.server.app import MAX_MESSAGE_BYTES
+from kingbase_mcp.server.audit import current_origin, origin_of
 from kingbase_mcp.server.context import Context
 from kingbase_mcp.transport.http.authentication import SHARED_NAMES
 from kingbase_mcp.transport.http.fairness import current_party
@@ -40,6 +41,7 @@ class Admission:
     @contextmanager
     def admit(self, request: Request, session_id: str | None = None) -> Iterator[None]:
         party = request.scope["party"] = _party_of(request, session_id)
+        request.scope["origin"] = origin_of(request.client and request.client.host, session_id)
         if self.stopping:
             raise Rejection(503, "The server is shutting down.", RETRY_SOON)
         if self._by_party[party] >= self._most_each:
@@ -62,6 +64,8 @@ class Admission:
     async def supervise(self, ctx: Context, call_next: CallNext) -> Any:
         """Middleware for the SDK's server, so that a call that is stopped is answered on any transport."""
         current_party.set(ctx.request.scope.get("party", "") if ctx.request else "")
+        if ctx.request and (origin := ctx.request.scope.get("origin")):
+            current_origin.set(origin)
         with anyio.CancelScope() as handler:
             self._handlers.add(handler)
             try:

@@ -24,6 +24,7 @@ FETCH_SECONDS = 5
 KEEP_KEYS_SECONDS = 300
 RETRY_SECONDS = 10
 """Anybody can send a token that no key fits, and must not make us flood the provider."""
+RSA_ALGORITHMS = ("RS256", "RS384", "RS512", "PS256", "PS384", "PS512")
 NO_KEYS = 'MCP_JWKS: should be JSON, {"keys": [...]}, with a public signing key'
 
 
@@ -106,7 +107,7 @@ class IdentityProvider:
             document = (
                 self._client.fetch_data() if self._client else json.loads(read_text(Path(self._source)))
             )
-            found = jwt.PyJWKSet([*document["keys"]]).keys
+            found = jwt.PyJWKSet([each for key in document["keys"] for each in _by_algorithm(key)]).keys
         except jwt.PyJWKSetError:
             return []
         except (SettingsError, OSError, jwt.PyJWKClientConnectionError) as error:
@@ -115,3 +116,10 @@ class IdentityProvider:
             raise SettingsError(NO_KEYS) from None
         # A key set is public, so a symmetric key in it would let anybody sign.
         return [key for key in found if key.key_type != "oct" and key.public_key_use != "enc"]
+
+
+def _by_algorithm(key: Any) -> list[Any]:
+    """An RSA key that names no algorithm is good for all of RSA's, where PyJWT would allow only RS256."""
+    if isinstance(key, dict) and key.get("kty") == "RSA" and not key.get("alg"):
+        return [key | {"alg": algorithm} for algorithm in RSA_ALGORITHMS]
+    return [key]
