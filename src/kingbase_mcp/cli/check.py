@@ -14,6 +14,7 @@ from kingbase_mcp.cli.startup import assemble, run_service
 from kingbase_mcp.engines.base import Engine
 from kingbase_mcp.errors import Failure, SettingsError
 from kingbase_mcp.model.schema import Item
+from kingbase_mcp.policy.suggest import hint, survey
 from kingbase_mcp.render.errors import explain_failure
 from kingbase_mcp.search.notes import stale_notes
 from kingbase_mcp.server.dispatch import Dispatcher
@@ -58,6 +59,8 @@ async def _check_all(service: Service) -> int:
         try:
             engine = database.engine_for(LOCAL_CALLER)
             await _describe(engine)
+            if not service.settings.policy_file and (found := (await survey(engine, sample=False)).suspects):
+                _show("policy", hint(found))
             failures += await _prepare_declared(service, name, engine)
             failures += await _check_notes(engine)
             failures += await _try_tools(dispatcher, name, engine)
