@@ -50,7 +50,7 @@ def test_a_server_that_does_not_know_the_password_is_not_trusted(gate):
         assert "impostor" in client.error("kb_query", sql="SELECT 1")
 
 
-@pytest.mark.parametrize("method", ["sm4", "kcert", "kcert_scram", "mac", "gss"])
+@pytest.mark.parametrize("method", ["sm4", "kcert", "kcert_scram", "mac", "gss", "sha-256"])
 def test_another_method_is_named_with_the_remedy(gate, method):
     gate.login = method
     with serve(gate.database.env) as client:

@@ -65,7 +65,18 @@ CREATE VIEW {sys_user} AS SELECT usename FROM pg_user;
 GRANT SELECT ON kb_settings, dual, {sys_user} TO PUBLIC;
 ALTER VIEW kb_settings SET SCHEMA pg_catalog; ALTER VIEW dual SET SCHEMA pg_catalog;
 ALTER VIEW {sys_user} SET SCHEMA pg_catalog;
+CREATE TABLE pg_synonym (synname name, synnamespace oid, refobjnspname name, refobjname name);
+CREATE TABLE pg_package (pkgname name, pkgnamespace oid, pkgspecsrc text, pkgbodysrc text{setup});
+GRANT SELECT ON pg_synonym, pg_package TO PUBLIC; GRANT USAGE ON SCHEMA sys TO PUBLIC;
+ALTER TABLE pg_synonym SET SCHEMA pg_catalog; ALTER TABLE pg_package SET SCHEMA pg_catalog;
 """
+# What a mode puts in front of PostgreSQL's own, in the schema sys.
+REPLACEMENTS = {
+    "mysql": """CREATE FUNCTION sys.concat(text, text, text, text) RETURNS text IMMUTABLE LANGUAGE sql
+        AS 'SELECT $1 || $2 || $3 || $4'""",
+    "sqlserver": """CREATE DOMAIN sys.text AS name;
+        CREATE OPERATOR sys.~* (LEFTARG = text, RIGHTARG = text, PROCEDURE = texteq)""",
+}
 TWIN = (
     "CREATE VIEW sys_catalog.sys_{0} AS SELECT * FROM pg_{0}; GRANT SELECT ON sys_catalog.sys_{0} TO PUBLIC;"
 )
@@ -78,8 +89,8 @@ WHERE n.nspname !~* '^(pg_|information_schema|sys(audit|_hm)?$|dbms_sql|perf)'
 
 
 def needs_postgresql(postgres):
-    if not postgres.value("SELECT version()").startswith("PostgreSQL"):
-        pytest.skip("TEST_DB_URL names a real KingbaseES")
+    if not re.match(r"PostgreSQL (?!.*IvorySQL)", postgres.value("SELECT version()")):
+        pytest.skip("TEST_DB_URL names KingbaseES or IvorySQL")
 
 
 @contextmanager
@@ -90,7 +101,10 @@ def kingbase(postgres, edition, script="SELECT", login="trust"):
         is_old = edition.mode is None
         settings = ",".join(f'{{"name": "{k}", "setting": "{v}"}}' for k, v in edition.settings.items())
         sys_user = '"SYS_USER"' if is_old else "sys_user"
-        database.run(VENDOR_OBJECTS.format(version=edition.version, settings=settings, sys_user=sys_user))
+        blanks = {"settings": settings, "sys_user": sys_user, "setup": ", pkginitsrc text" * is_old}
+        database.run(
+            VENDOR_OBJECTS.format(version=edition.version, **blanks) + REPLACEMENTS.get(edition.mode, "")
+        )
         if twins := [] if is_old else [TWIN.format(name[3:]) for name in edition.lacks]:
             database.run(
                 "CREATE SCHEMA sys_catalog; GRANT USAGE ON SCHEMA sys_catalog TO PUBLIC;" + "".join(twins)

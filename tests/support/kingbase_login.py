@@ -19,6 +19,8 @@ def admit(client, method, user, password):
         return True
     if method in BARE_REQUESTS:
         return ask(BARE_REQUESTS[method], bytes(16)) and False
+    if method == "sha-256":
+        return ask(10, b"SCRAM-SHA-256\0") and False
     if method == "sm3":
         salt, stored = os.urandom(4), hmac.new(user, password, "sm3").hexdigest().encode()
         is_right = ask(13, salt) == b"sm3%b\0" % hmac.new(salt, stored, "sm3").hexdigest().encode()

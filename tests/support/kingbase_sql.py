@@ -6,9 +6,15 @@ What an edition rejects is turned into SQL that PostgreSQL rejects too, so trans
 import re
 
 BARE_TRANSACTION_WORD = r"(?i)(?:^|;)\s*(BEGIN|COMMIT|ROLLBACK)\b(?!\s+TRAN|\s+TO\b)"
+# The vendor's schema is searched first, unless the path gives it a place.
+SYS_FIRST = [
+    (r"search_path = (?=pg_catalog, pg_temp)", "search_path = sys, "),
+    (r"current_schemas\(true\)", "array_prepend('sys', array_remove(current_schemas(true), 'sys'))"),
+]
 REWRITES = {
+    "mysql": SYS_FIRST,
     "oracle": [(r"(?i)\b(\w+)\.nextval\b", r"nextval('\1')"), (r"(?i)WHERE ROWNUM <= (\d+)$", r"LIMIT \1")],
-    "sqlserver": [(r"(?is)^SELECT TOP (\d+) (.*)", r"SELECT \2 LIMIT \1")],
+    "sqlserver": [(r"(?is)^SELECT TOP (\d+) (.*)", r"SELECT \2 LIMIT \1"), *SYS_FIRST],
 }
 
 
@@ -56,6 +62,8 @@ class Translator:
     def cell(self, text):
         for name in self.edition.lacks:
             text = re.sub(rf"(?:\b\w+\.)?\b{name}\b(?:\.\w+)?", "", text) if ".relname" in text else text
+        if self.is_old and ".relname" in text:
+            text += " pg_proc.proisagg pg_proc.prokind"  # It has both, but our SQL may use only the first.
         return re.sub(r"\bpg_(\w+)", lambda name: f"SYS_{name[1].upper()}", text) if self.is_old else text
 
     def _translate(self, match):

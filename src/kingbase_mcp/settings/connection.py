@@ -85,7 +85,9 @@ class ConnectionSettings(Group):
         None, description="A file that holds the password, read at each login. It beats DB_PASSWORD."
     )
     db_passfile: File | None = Field(
-        None, description="Where to look if no password is set. By default PGPASSFILE, or `~/.pgpass`."
+        None,
+        description="Where to look if no password is set. By default KINGBASE_PASSFILE and PGPASSFILE, "
+        "or else `~/.kbpass` and `~/.pgpass`.",
     )
     db_name: str = Field("kingbase", description="Database.")
     db_schema: str | None = Field(
@@ -158,10 +160,11 @@ class ConnectionSettings(Group):
             return None
         if self.db_sslrootcert:
             return self.db_sslrootcert
-        folder = "~/AppData/Roaming/postgresql" if os.name == "nt" else "~/.postgresql"
-        usual = os.path.expanduser(f"{folder}/root.crt")  # noqa: PTH111 (Path's raises with no home)
-        if os.access(usual, os.R_OK):
-            return Path(usual)
+        start = "~/AppData/Roaming/" if os.name == "nt" else "~/."
+        for client in "kingbase", "postgresql":
+            usual = os.path.expanduser(f"{start}{client}/root.crt")  # noqa: PTH111 (Path's raises with no home)
+            if os.access(usual, os.R_OK):
+                return Path(usual)
         return None if self.db_sslmode == "require" else SYSTEM_ROOTS
 
     @property

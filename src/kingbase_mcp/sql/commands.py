@@ -117,7 +117,7 @@ def refuse_forbidden(verb: str, tokens: Sequence[Token], keys: Sequence[str], sy
         for option, value in pairwise(tokens):
             if option.text.strip('"').lower() in ("filename", "program") and value.kind is STRING:
                 raise _refusal("A foreign table on a file or program", "it reaches the database's host")
-    if syntax.kingbase:
+    if syntax.has_plsql:
         _refuse_imitated(tokens)
     if syntax.family == "sqlserver" and verb not in ("CREATE", "ALTER", "DROP", "GRANT", "REVOKE"):
         starters = _STARTS_TRANSACT_SQL if "UPDATE" in keys else _STARTS_TRANSACT_SQL | {"SET"}
@@ -130,7 +130,7 @@ def refuse_forbidden(verb: str, tokens: Sequence[Token], keys: Sequence[str], sy
 
 
 def _refuse_imitated(tokens: Sequence[Token]) -> None:
-    """Refuses the unsafe syntax that KingbaseES may have taken over from the products that it imitates."""
+    """Refuses the unsafe syntax that the server may have taken over from the products that it imitates."""
     for first, second, third in zip(tokens, tokens[1:], tokens[2:], strict=False):
         if first.key == "WITH" and second.key in ("FUNCTION", "PROCEDURE") and third.key not in ("AS", "("):
             if tokens[0].key != "CREATE":

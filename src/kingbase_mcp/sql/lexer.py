@@ -59,7 +59,7 @@ def name_of(token: Token, syntax: Syntax) -> str:
     """A WORD or NAME as the catalog spells it."""
     text = token.text
     if text[0] in '"`[':
-        return text[1:-1].replace(text[-1] * 2, text[-1])
+        return switch_case(text[1:-1].replace(text[-1] * 2, text[-1]), syntax)
     if text[1:3] == '&"':
         end = text.rindex('"', 0, -3 if text[-1] == "'" else None)
         return _without_unicode_escapes(text[3:end].replace('""', '"'), text[-2] if text[-1] == "'" else "\\")
@@ -68,6 +68,16 @@ def name_of(token: Token, syntax: Syntax) -> str:
     if text.isascii():
         return text.upper() if syntax.folds_to_upper else text.lower()
     return text.translate(ASCII_UPPER if syntax.folds_to_upper else ASCII_LOWER)
+
+
+def switch_case(name: str, syntax: Syntax) -> str:
+    """Turns what stands between quotes into the catalog's spelling, and back."""
+    if syntax.quoted_case == "normal":
+        return name
+    if name == name.translate(ASCII_UPPER):
+        return name.translate(ASCII_LOWER)
+    swaps = syntax.quoted_case == "interchange" and name == name.translate(ASCII_LOWER)
+    return name.translate(ASCII_UPPER) if swaps else name
 
 
 def string_of(token: Token, syntax: Syntax) -> str | None:

@@ -3,7 +3,7 @@
 import re
 
 from kingbase_mcp.errors import Refusal
-from kingbase_mcp.sql.lexer import place, tokenize
+from kingbase_mcp.sql.lexer import place, switch_case, tokenize
 from kingbase_mcp.sql.syntax import NOT_COLUMNS_BY_FAMILY, Syntax, words
 from kingbase_mcp.sql.tree import BRACKETS, Tree
 
@@ -12,7 +12,7 @@ _WORD = re.compile(r"(?![\d$])[\w$]+")
 
 def quote_name(name: str, syntax: Syntax) -> str:
     quote = '"' if syntax.double_quoted_names else "`"
-    return quote + name.replace(quote, quote * 2) + quote
+    return quote + switch_case(name, syntax).replace(quote, quote * 2) + quote
 
 
 def show_name(name: str, syntax: Syntax) -> str:

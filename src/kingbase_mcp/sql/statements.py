@@ -164,8 +164,8 @@ def _boundaries(tree: Tree, keys: Sequence[str]) -> Iterator[tuple[int, int]]:
 
 
 def _is_block(keys: Sequence[str], syntax: Syntax) -> bool:
-    """KingbaseES runs a bare BEGIN ... END or DECLARE ... as one statement, like DO."""
-    if not syntax.kingbase or len(keys) < 2:
+    """PL/SQL runs a bare BEGIN ... END or DECLARE ... as one statement, like DO."""
+    if not syntax.has_plsql or len(keys) < 2:
         return False
     return keys[0] == "DECLARE" or (keys[0] == "BEGIN" and keys[1] not in _TRANSACTION_WORDS)
 
@@ -183,7 +183,7 @@ def _end_of_definition(tree: Tree, keys: Sequence[str], start: int) -> int:
             in_body = key == "BEGIN"
         elif is_program:
             in_body = key == "ATOMIC" and before == "BEGIN"
-            if syntax.kingbase and (key == "BEGIN" or (before in ("AS", "IS") and key not in ("", "("))):
+            if syntax.has_plsql and (key == "BEGIN" or (before in ("AS", "IS") and key not in ("", "("))):
                 # An unquoted PL/SQL body has no end that can be found without parsing it.
                 break
     return len(keys)

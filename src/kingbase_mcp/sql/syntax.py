@@ -19,6 +19,14 @@ class Syntax:
     backtick_names: bool = False
     folds_to_upper: bool = False
     """Unquoted names become upper case, as on V8R3."""
+    ivorysql: bool = False
+    quoted_case: str = "normal"
+    """IvorySQL reads "ABC" as abc if this is `lowercase`, and "abc" as ABC too if it is `interchange`."""
+
+    @property
+    def has_plsql(self) -> bool:
+        """The server has packages, bare blocks and Oracle's other ways to call code."""
+        return self.kingbase or self.ivorysql
 
 
 POSTGRES = Syntax()
@@ -44,11 +52,15 @@ NOT_COLUMNS = RESERVED | words("""
     LEFT LIKE NATURAL NOTNULL OUTER OVERLAPS RIGHT SIMILAR SYSTEM_USER TABLESAMPLE VERBOSE
 """)
 
-# What the imitated products reserve besides. Which of them KingbaseES does is not known; quoting is harmless.
+# What V8R3, IvorySQL or the imitated products reserve besides. Quoting a word needlessly is harmless.
 NOT_COLUMNS_BY_FAMILY = {
     "pg": NOT_COLUMNS,
     "oracle": NOT_COLUMNS
-    | words("CONNECT LEVEL MINUS NOCYCLE PRIOR ROWID ROWNUM START SYSDATE SYSTIMESTAMP UID"),
+    | words("""
+        CONNECT CONNECT_BY_ISCYCLE CONNECT_BY_ISLEAF CONNECT_BY_ROOT IF INFINITE LEVEL LISTAGG MINUS NAN
+        NOCOPY NOCYCLE NVL NVL2 PACKAGE PARTITION PARTITIONS PRIOR PROCEDURE ROWID ROWNUM START SYNONYM
+        SYSDATE SYSTIMESTAMP TOP UID VALUES
+    """),
     "mysql": NOT_COLUMNS
     | words("""
         CONNECT DELETE DIV FORCE IGNORE INDEX INSERT INTERVAL KEY KEYS LEVEL MATCH MOD PARTITION RANGE REGEXP

@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 
 from kingbase_mcp.errors import DatabaseError
 from kingbase_mcp.sql.statements import tool_instead
-from kingbase_mcp.sql.syntax import Family, Syntax
+from kingbase_mcp.sql.syntax import Family, Syntax, words
 
 FIRST_USER_OID = 16384
 """Objects from this oid on were made after initdb."""
@@ -15,6 +15,11 @@ MODES: dict[str, Family] = {"pg": "pg", "oracle": "oracle", "mysql": "mysql", "s
 _CHOICE = re.compile(r"\{needs ([\w.()]+):([^{}|]*)\|([^{}|]*)\}")
 _CATALOG_NAME = re.compile(r"(?<![\w'])(?:pg_catalog\.)?(pg_\w+)")
 _CATALOG_AS_TEXT = re.compile(r"(?<=obj_description\()([\w.]+, )('\w+')")
+# A string, or a function or type without its schema.
+_BUILT_IN = re.compile(r"'[^']*'|(?<![\w.$\"])\w+(?=\()|(?:(?<= AS )|(?<=::))\w+(?=\))")
+# The first are syntax. The aggregates are applied to users' columns, whose types may be the vendor's.
+_NEVER_QUALIFIED = words("extract position overlay substring trim char varchar bit avg max min sum")
+_OWN_PATH = "search_path = pg_catalog, pg_temp"
 _POSTGRES_SCHEMAS = "pg_.*|information_schema"
 # Never all that starts with sys: syslog may be a user's.
 _KINGBASE_SCHEMAS = f"""(?x) {_POSTGRES_SCHEMAS} | sys | sys_(catalog|hm|toast|bitmapindex|(toast_)?temp_\\d+)
@@ -42,27 +47,39 @@ class Dialect:
     """`pg_`, or `sys_` where the catalogs have only such names."""
     settings: Mapping[str, str]
     members: Mapping[str, frozenset[str]]
-    """Each catalog schema's `relation`, `relation.column` and `function()`, in lower case."""
+    """Each catalog schema's `relation`, `relation.column`, `function()` and `::type`, in lower case."""
     may_limit_temp_files: bool
 
     @cached_property
     def kingbase(self) -> bool:
         return "kingbase" in self.version.lower() or self.prefix == "sys_" or "database_mode" in self.settings
 
+    @cached_property
+    def ivorysql(self) -> bool:
+        return "ivorysql.compatible_mode" in self.settings
+
     @property
     def product(self) -> str:
-        return " ".join(self.version.split()[:2]).rstrip(",")
+        fork = re.search(r"IvorySQL [\w.]+", self.version)
+        return fork[0] if fork else " ".join(self.version.split()[:2]).rstrip(",")
+
+    @property
+    def runs_on_linux(self) -> bool:
+        """V9's version does not name the platform, but Windows offers no POSIX shared memory."""
+        return "linux" in self.version.lower() or (self.kingbase and self.settings.get("platform") == "posix")
 
     @property
     def mode(self) -> str | None:
-        """KingbaseES's compatibility mode. V8R3 has none."""
-        return self.settings.get("database_mode", "").lower() or None
+        """The compatibility mode. PostgreSQL and V8R3 have none."""
+        name = "ivorysql.compatible_mode" if self.ivorysql else "database_mode"
+        return self.settings.get(name, "").lower() or None
 
     @cached_property
     def syntax(self) -> Syntax:
         # With no mode it behaves as Oracle does, which is also the default mode.
         family = MODES.get(self.mode or "", "oracle" if self.kingbase else "pg")
         ansi_quotes = re.search(r"\bANSI(_QUOTES)?\b", self.settings.get("sql_mode", ""), re.IGNORECASE)
+        switch = self.settings.get("ivorysql.identifier_case_switch", "normal")
         return Syntax(
             family,
             self.kingbase,
@@ -71,10 +88,14 @@ class Dialect:
             double_quoted_names=family != "mysql" or bool(ansi_quotes),
             backtick_names=family == "mysql" or (self.kingbase and not self.mode),
             folds_to_upper=any(map(str.isupper, self.members)),
+            ivorysql=self.ivorysql,
+            quoted_case=switch if family == "oracle" else "normal",
         )
 
     @property
     def empty_string_is_null(self) -> bool:
+        if self.ivorysql:
+            return self.mode == "oracle" and self.settings.get("ivorysql.enable_emptystring_to_null") == "on"
         return self.settings.get("ora_input_emptystr_isnull") == "on"
 
     @property
@@ -114,7 +135,8 @@ class Dialect:
         return bool(self._home(feature if self._home(owner) else _twin(feature)))
 
     def is_built_in(self, schema: str) -> bool:
-        return bool(re.fullmatch(_KINGBASE_SCHEMAS if self.kingbase else _POSTGRES_SCHEMAS, schema.lower()))
+        pattern = _KINGBASE_SCHEMAS if self.kingbase else _POSTGRES_SCHEMAS + "|sys" * self.ivorysql
+        return bool(re.fullmatch(pattern, schema.lower()))
 
     def sql(self, template: str) -> str:
         """Our own SQL for this server. `{needs FEATURE: this | otherwise}` picks by `has`."""
@@ -128,11 +150,23 @@ class Dialect:
         count = 1
         while count:
             sql, count = _CHOICE.subn(lambda choice: choice[2 if self.has(choice[1]) else 3], sql)
+        if vendors := [schema for schema in self.members if schema.lower() != f"{self.prefix}catalog"]:
+            sql = _BUILT_IN.sub(self._qualify, sql)
+            # The server searches its own schemas first, unless the path gives them a place.
+            sql = sql.replace(_OWN_PATH, _OWN_PATH.replace(",", f", {', '.join(vendors)},"))
         if self.prefix == "sys_":
             sql = re.sub(r"\bpg_", "sys_", sql)
         elif self.kingbase:
             sql = _CATALOG_NAME.sub(self._twin_if_missing, sql)
         return _CATALOG_AS_TEXT.sub(lambda call: call[1] + self._fold(call[2]), sql)
+
+    def _qualify(self, mention: re.Match[str]) -> str:
+        """A vendor's function or type may have a built-in's name and behave differently."""
+        name = mention[0].lower()
+        member = f"{name}()" if mention.string[mention.end() :].startswith("(") else f"::{name}"
+        homes = [schema.lower() for schema, names in self.members.items() if member in names]
+        is_shadowed = len(homes) > 1 and f"{self.prefix}catalog" in homes and name not in _NEVER_QUALIFIED
+        return f"pg_catalog.{name}" if is_shadowed else mention[0]
 
     def _twin_if_missing(self, mention: re.Match[str]) -> str:
         """Some installations have most `pg_` names, and a few only as `sys_`."""
@@ -198,6 +232,7 @@ def _pitfalls(dialect: Dialect) -> list[str]:
         "Join text with concat(), not ||.": family == "mysql",
         "[x] is a name, never an array or subscript. Use TOP or LIMIT, not both.": family == "sqlserver",
         "A backslash in a string is an escape.": not syntax.standard_strings,
+        'In quotes, names swap case: write "ORDER" for order.': syntax.quoted_case == "interchange",
         "Unquoted names become upper case.": syntax.folds_to_upper,
         "Text comparisons ignore case.": dialect.ignores_case,
         "Catalogs are named sys_*, not pg_*.": dialect.prefix == "sys_",

@@ -71,7 +71,8 @@ UNION ALL SELECT 'comment', d.objsubid, d.description, NULL, NULL, NULL, NULL, N
 FROM c JOIN pg_description d ON d.objoid = c.oid AND d.classoid = CAST('pg_class' AS regclass)
 UNION ALL SELECT 'type', 0, CAST(y.oid AS text), format_type(y.oid, NULL),
   (SELECT string_agg(CAST(enumlabel AS text), chr(31) ORDER BY enumsortorder) FROM pg_enum
-   WHERE enumtypid = greatest(y.typelem, y.typbasetype, CASE WHEN y.typtype = 'e' THEN y.oid END)),
+   WHERE enumtypid = greatest(y.typelem, y.typbasetype,
+     CASE WHEN y.typtype IN ('e', 'l', 's', 'y') THEN y.oid END)),
   CASE WHEN y.typtype = 'd' THEN format_type(y.typbasetype, y.typtypmod) END,
   CASE WHEN y.typtype = 'd' THEN (
     SELECT string_agg(pg_get_constraintdef(k.oid, true), chr(31))

@@ -1,4 +1,4 @@
-"""Reads the body of a SQL or PL/pgSQL routine or block for the effects of its own commands."""
+"""Reads the body of a SQL or procedural routine or block for the effects of its own commands."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,9 @@ from kingbase_mcp.sql.lexer import PUNCTUATION, STRING, Token, string_of, tokeni
 from kingbase_mcp.sql.statements import Statement
 from kingbase_mcp.sql.syntax import Syntax, words
 
-PROCEDURAL_LANGUAGES = ("plpgsql", "plsql")
+_BLOCK_LANGUAGES = ("plpgsql", "plsql", "plisql")
+_IMITATED_LANGUAGES = ("plmysql", "plmssql")
+"""They declare variables between commands, and T-SQL needs no semicolons."""
 UNREADABLE = Effect("has code that the guard cannot read")
 
 _DYNAMIC = Effect("runs SQL that it builds")
@@ -27,6 +29,8 @@ _COMMANDS = {
     **{word: forbidden(f"reaches files with {word}") for word in ("COPY", "LOAD")},
 }
 _HARMLESS_SETTING = re.compile(r"\w*WORK_MEM|ENABLE_\w+|\w+_COST|JIT|TIME|TIMEZONE|DATESTYLE|LOCK_TIMEOUT")
+# A routine that sets one of these is not read as the session's SQL is.
+_READING_RULES = words("STANDARD_CONFORMING_STRINGS COMPATIBLE_MODE IVORYSQL.COMPATIBLE_MODE")
 _SEMICOLON = Token(PUNCTUATION, ";", ";", 0)
 
 
@@ -37,10 +41,51 @@ def read_block(statement: Statement) -> Code:
         names = {language.text.strip("'\"").lower() for language in languages}
         strings = [token for token in tokens if token.kind is STRING and token not in languages]
         body = string_of(strings[0], syntax) if strings else None
-        if body is None or not names.issubset(PROCEDURAL_LANGUAGES):
+        if body is None or not names.issubset(_BLOCK_LANGUAGES):
             raise Refusal(f"This DO block {UNREADABLE.does}. Write it in PL/pgSQL, between $$ and $$.")
         tokens = tokenize(body, syntax)
     return read_body(tokens, syntax, procedural=True)
+
+
+def read_routine(
+    language: str, definition: str, source: str, syntax: Syntax
+) -> tuple[Effect | None, Code | None]:
+    """Its code, and an effect if not all of it can be read."""
+    procedural = language in (*_BLOCK_LANGUAGES, *_IMITATED_LANGUAGES)
+    if not procedural and language != "sql":
+        return Effect(f"is written in {language}"), None
+    try:
+        whole, body = tokenize(definition, syntax), tokenize(source, syntax)
+    except Refusal:
+        return UNREADABLE, None
+    keys = [token.key for token in whole]
+    header = whole[keys.index("(") :] if "(" in keys else whole[1:]
+    # A body in the SQL standard's form is stored parsed, and only the definition shows it.
+    code = read_body(body or header, syntax, procedural, header)
+    readable = "BEGIN" in code.names if procedural else bool(whole)
+    if language in _IMITATED_LANGUAGES:
+        code.effects = [
+            *(each for each in code.effects if each is not _COMMANDS["SET"]),
+            *_commands_anywhere(body),
+        ]
+        readable = not code.names.isdisjoint(("BEGIN", "RETURN"))
+    return (None if readable and code.names.isdisjoint(_READING_RULES) else UNREADABLE), code
+
+
+def _commands_anywhere(body: Sequence[Token]) -> Iterator[Effect]:
+    """SET is no command where it belongs to an UPDATE or assigns to a variable of the routine."""
+    keys = ["", *(token.key for token in body), ""]
+    variables = {
+        name for word, name in pairwise(keys) if name and (word == "DECLARE" or re.match(r"@\w", name))
+    }
+    updates = False
+    for before, key, after in zip(keys, keys[1:], keys[2:], strict=False):
+        assigns = key == "SET" and (updates or after in variables)
+        if key in _COMMANDS and key != "DO" and not assigns and before not in BEFORE_OPERAND:
+            yield _COMMANDS[key]
+        elif key == "EXECUTE":
+            yield _DYNAMIC
+        updates = key == "UPDATE" or (updates and key not in ("SET", ";"))
 
 
 def read_body(body: Sequence[Token], syntax: Syntax, procedural: bool, header: Sequence[Token] = ()) -> Code:
@@ -96,7 +141,7 @@ def _command_starts(keys: Sequence[str], procedural: bool) -> Iterator[int]:
         if key == "BEGIN" and (starts or declaring):
             starts, declaring = True, False
             continue
-        if starts and key == "DECLARE" and procedural:
+        if starts and key in ("DECLARE", "FUNCTION", "PROCEDURE") and procedural:
             declaring = True
         elif starts and not declaring:
             yield at

@@ -64,11 +64,15 @@ def vendor_effects(code: Code, allowed: Collection[str]) -> Iterator[Effect]:
         package, name = code.qualifier(at), code.name(at)
         if package and name.upper() == "NEXTVAL":
             yield Effect("advances a sequence", Mode.READWRITE, escapes=False)
-        elif re.fullmatch(_PACKAGE, package.upper()) and not is_harmless_member(package, name):
+        elif is_vendor_package(package) and not is_harmless_member(package, name):
             member = f"{package}.{name}".lower()
             effect = forbidden(f"uses {member}, of a package that can reach outside the transaction")
             is_allowed = member in allowed or name.lower() in allowed
             yield Effect(effect.does, Mode.READONLY) if is_allowed else effect
+
+
+def is_vendor_package(name: str) -> bool:
+    return bool(re.fullmatch(_PACKAGE, name.upper()))
 
 
 def is_harmless_member(package: str, name: str) -> bool:

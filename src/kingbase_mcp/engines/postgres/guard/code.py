@@ -77,6 +77,8 @@ class Use(Enum):
     OID = auto()
     RELATION = auto()
     """It may be a view."""
+    PACKAGE = auto()
+    """It stands before a dot."""
 
 
 class Mention(NamedTuple):
@@ -87,7 +89,7 @@ class Mention(NamedTuple):
     """The index of its token, where what stands around it matters."""
 
 
-CALL, FIELD, BARE, _, TYPE, _, RELATION = Use
+CALL, FIELD, BARE, _, TYPE, _, RELATION, PACKAGE = Use
 
 _IMPLIED_OPERATORS = {
     "LIKE": ("~~", "!~~"),
@@ -106,7 +108,8 @@ _END = Token(OPERATOR, ",", "", 0)
 def _find_mentions(tokens: Sequence[Token], syntax: Syntax) -> list[Mention]:
     found = []
     operators: set[str] = set()
-    calls_bare = syntax.kingbase and (syntax.family != "pg" or syntax.folds_to_upper)
+    has_plsql = syntax.has_plsql
+    calls_bare = has_plsql and (syntax.family != "pg" or syntax.folds_to_upper)
     before, casts, spells_operators = "", False, False
     lead, in_relations = "", False  # `lead` stands before the current name and its schema.
     for at, (token, after) in enumerate(pairwise([*tokens, _END])):
@@ -119,6 +122,8 @@ def _find_mentions(tokens: Sequence[Token], syntax: Syntax) -> list[Mention]:
         elif kind is WORD or kind is NAME:
             if after.key != "." and (lead in _STARTS_RELATIONS or (in_relations and lead in (",", "("))):
                 found.append(Mention(RELATION, name_of(token, syntax), at))
+            if has_plsql and after.key == ".":
+                found.append(Mention(PACKAGE, name_of(token, syntax), at))
             in_relations = in_relations or key in _STARTS_RELATIONS
             if key in _IMPLIED_OPERATORS:
                 operators.update(_IMPLIED_OPERATORS[key])
@@ -131,7 +136,7 @@ def _find_mentions(tokens: Sequence[Token], syntax: Syntax) -> list[Mention]:
                 found.append(Mention(FIELD, name_of(token, syntax), at))
             elif before == "::" or after.kind is STRING or (casts and before == "AS"):
                 found.append(Mention(TYPE, name_of(token, syntax), at))
-            elif calls_bare and after.key != "." and before not in ("AS", "JOIN", "INTO", "UPDATE"):
+            elif calls_bare and after.key != "." and before not in ("AS", "INTO", "UPDATE"):
                 found.append(Mention(BARE, name_of(token, syntax), at))
         before = key
         if key != "." and (after.key != "." or not token.is_name):
@@ -207,7 +212,7 @@ class Code(Tree):
             before in _BEFORE_ROUTINE_NAME and self.key(0) in ("CREATE", "ALTER")
         ):
             return False
-        if self.key(at - 1) == ")" and not self.syntax.kingbase:
+        if self.key(at - 1) == ")" and not self.syntax.has_plsql:
             return self.key(self.opener(at - 1) - 1) in _BRACKETS_BEFORE_CALL
         end = self.closer(at + 1)
         return not _CTE_BODY.match(" ".join(self.key(end + step) for step in range(1, 6)))

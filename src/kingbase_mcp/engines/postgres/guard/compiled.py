@@ -18,8 +18,8 @@ UNKNOWN = Effect("is compiled code that may have side effects")
 _EFFECTS = {
     r"crosstab(\d|_hash)?": RUNS_ITS_ARGUMENTS,
     r"pg_read_\w*file\w* pg_stat_file\w* pg_ls_dir\w* pg_logdir_ls\w*": _FILES._replace(only_reads=True),
-    r"""pg_file_\w+ bfilename xslt_process (be_)?(lo|[bc]lob)_(im|ex)port\w* system popen exec[lv]\w?
-        sys_(exec|eval) xp_\w+""": _FILES,
+    r"""pg_file_\w+ ora_utl_file_\w+ bfilename xslt_process (be_)?(lo|[bc]lob)_(im|ex)port\w* system
+        popen exec[lv]\w? sys_(exec|eval) xp_\w+""": _FILES,
     r"pg_(cancel|terminate)_backend": forbidden(
         "signals another session", "In admin mode, kb_execute_ddl takes it alone, with a literal pid."
     ),
@@ -33,6 +33,7 @@ _EFFECTS = {
         xpath_table get_raw_page\w* bt_page_items\w* pg_get_wal_block_info pg_logical_slot_\w+""": forbidden(
         "runs SQL or reads a relation given as a value", "Write the query itself."
     ),
+    r"pg_del_user_logonlog_\w+": forbidden("deletes from the log of logins"),
     r"setseed accept_weak_input": Effect("changes the session for later calls"),
     r"nextval(_oid)?": Effect("advances a sequence", Mode.READWRITE, escapes=False),
     r"setval(3?_oid)?": Effect("sets a sequence", Mode.READWRITE),
@@ -78,6 +79,7 @@ _HARMLESS = r"""
     cur(date|time) utc_(date|time|timestamp) (unix_timestamp|from_unixtime) nvl2? (if|is)null decode lnnvl
     listagg wm_concat group_concat to_(char|date|number|timestamp) add_months months_between (last|next)_day
     date_?(add|sub|diff|part|name|format) str_to_date (instr|substr|length)b? charindex find_in_set trunc
+    empty_n?[bc]lob stragg_transfn (cc_oid|oid_cc)_(eq|ne) pg_get_(dsm_registry_allocations|multixact_stats)
 """
 
 

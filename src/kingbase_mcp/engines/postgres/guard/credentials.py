@@ -11,6 +11,7 @@ from kingbase_mcp.engines.postgres.guard.code import Code
 from kingbase_mcp.engines.postgres.guard.flow import COMPUTED, RETURNED, Flow
 from kingbase_mcp.engines.postgres.guard.sources import (
     ALL_SETTINGS,
+    MAY_LOOK_LIKE_USERS,
     ONE_SETTING,
     SETTINGS,
     SOURCES,
@@ -29,7 +30,7 @@ _STANDARD_VIEWS = words("ROUTINES VIEWS TRIGGERS")
 _SENSITIVE_SETTING = r"(?i)conn(?!ections)|link|dsn|ur[il]|command|remote|pass|pwd|secret|key|token|cred|auth"
 _BETWEEN_WORDS = r"\\[mys][+*]?|\.\*|\\?[.()]|[%|^$]|:(?=%)|(?<= )(as|by|id|if|in|is|on|or|to)\b"
 # These are matched against `Code.shape`.
-_ONE_TABLE = r"FROM (\w+ \. )?\w+( (AS )?\w+)?( (WHERE|ORDER|LIMIT) .*)?"
+_ONE_TABLE = r"FROM (\w+ \. )?[\w$]+( (AS )?\w+)?( (WHERE|ORDER|LIMIT) .*)?"
 _PLAIN_COLUMNS = rf"SELECT (?P<columns>((\w+ \. )?(\w+|\*) , )*(\w+ \. )?(\w+|\*)) {_ONE_TABLE}|TABLE [\w .]+"
 _ONE_CALL = r"SELECT (\* FROM )?(\w+ \. )?\w+ \( (' (, ' )*)?\)( AS \w+)?"
 _BY_NAME = r"((AS )?\w+ )?WHERE (\w+ \. )?NAME (= '|IN \( '( , ')* \))(?= (\)|;|ORDER|LIMIT) )"
@@ -51,7 +52,7 @@ class Risk(NamedTuple):
 
 def sensitive_sources(code: Code, shadowed: frozenset[str], sees_standard_views: bool) -> set[str]:
     """`shadowed` holds the upper-case names of system relations for which a user's table is used."""
-    named = code.names & source_names(code.syntax.kingbase)
+    named = code.names & source_names(code.syntax)
     if "INFORMATION_SCHEMA" not in code.names and not sees_standard_views:
         named -= _STANDARD_VIEWS
     if "SHOW" in named and not any(is_command(code.tokens, at) for at in code.places({"SHOW"})):
@@ -171,7 +172,7 @@ def _returns_key(code: Code, key: str) -> bool:
 
 # Every text that masking would change has one of these, so only a few rows need to be fetched.
 _SIGNS = "passw|pwd|passphrase|secret|(access|api)_?key|://|identified|md5|sm3|scram"
-_CANDIDATES = "SELECT n, t FROM (<texts>) AS texts(n, t) WHERE t <> '' AND concat(n, ' ', t) ~* $1"
+_CANDIDATES = "SELECT n, t FROM (<texts>) AS texts(n, t) WHERE length(t) > 0 AND concat(n, ' ', t) ~* $1"
 _SCHEMAS = """
 SELECT quote_ident(n.nspname) FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
 WHERE lower(c.relname) = $1 AND c.relkind = 'v'
@@ -279,14 +280,13 @@ def _advice(risk: Risk) -> str:
 USERS_VIEW = "view"
 """Among the sources, it says that one of them is read through a view."""
 
-_VIEWS_OF_EXTENSIONS = words("PG_STAT_STATEMENTS SYS_STAT_STATEMENTS PG_STAT_MONITOR SYS_STAT_MONITOR")
-_VALUE_COLUMNS = words("setting boot_val reset_val option_value")
+_VALUE_COLUMNS = words("setting boot_val reset_val option_value value display_value default_value")
 
 
 def mask_result(result: Result, sources: set[str]) -> None:
     """A column that comes straight from a user's table stays exact, whatever it is joined to."""
     exact = set()
-    if isinstance(result.columns, Columns) and sources.isdisjoint({USERS_VIEW, *_VIEWS_OF_EXTENSIONS}):
+    if isinstance(result.columns, Columns) and sources.isdisjoint({USERS_VIEW, *MAY_LOOK_LIKE_USERS}):
         exact = {at for at, table in enumerate(result.columns.tables) if table >= FIRST_USER_OID}
     secret_columns = {at for at, name in enumerate(result.columns) if _is_secret_setting(name)}
     value_columns = {at for at, name in enumerate(result.columns) if name.lower() in _VALUE_COLUMNS}

@@ -125,7 +125,7 @@ class Guard:
             return checked
         if not _is_known_harmless(codes, dialect, lookups.routines, assumed):
             await self._judge(checked, codes, dialect, lookups, assumed)
-        if dialect.syntax.kingbase:
+        if dialect.syntax.has_plsql:
             await self._refuse_ambiguity(checked, dialect, lookups, assumed)
         if inventory:
             checked.proof = inventory.proof(assumed)
@@ -194,7 +194,7 @@ class Guard:
 def _is_known_harmless(codes: list[Code], dialect: Dialect, routines: Routines, assumed: set[Key]) -> bool:
     """Whether the code mentions nothing that the judge would look into."""
     for code in codes:
-        may_use_package = dialect.syntax.kingbase and "." in code.names
+        may_use_package = dialect.syntax.has_plsql and "." in code.names
         if code.effects or may_use_package or not code.names.isdisjoint(_judged_names(dialect)):
             return False
         if any(routines.recall(code.mentions, assumed)):
@@ -208,7 +208,7 @@ def _size(checked: PostgresChecked) -> int:
 
 @lru_cache(16)
 def _judged_names(dialect: Dialect) -> frozenset[str]:
-    return catalog_names(dialect) | source_names(dialect.syntax.kingbase)
+    return catalog_names(dialect) | source_names(dialect.syntax)
 
 
 def _read(sql: str, syntax: Syntax) -> tuple[tuple[Statement, ...], list[Code]]:

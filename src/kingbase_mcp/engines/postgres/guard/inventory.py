@@ -13,7 +13,9 @@ from kingbase_mcp.engines.postgres.database import Postgres, Query
 from kingbase_mcp.engines.postgres.dialect import Dialect
 from kingbase_mcp.engines.postgres.guard.code import may_be_cut
 from kingbase_mcp.engines.postgres.guard.compiled import any_effect, effect_of
+from kingbase_mcp.engines.postgres.packages import HAS_PACKAGES, HAS_SYNONYMS, PACKAGES
 from kingbase_mcp.engines.postgres.wire.protocol import Step
+from kingbase_mcp.sql.lexer import ASCII_LOWER, ASCII_UPPER
 
 Kind = Literal["routine", "operator", "view", "table", "schema", "operators"]
 Key = tuple[Kind, str]
@@ -26,8 +28,7 @@ _VERSIONS: dict[Kind, str] = {
         UNION ALL SELECT typname, <c.xmin> FROM pg_type t JOIN pg_constraint c ON c.contypid = t.oid
           WHERE t.oid >= 16384
         UNION ALL SELECT typname, <c.xmin> FROM pg_type t
-          JOIN pg_cast c ON c.castsource = t.oid OR c.casttarget = t.oid WHERE t.oid >= 16384
-        {needs pg_synonym.refobjname: UNION ALL SELECT synname, <xmin> FROM pg_synonym |}""",
+          JOIN pg_cast c ON c.castsource = t.oid OR c.casttarget = t.oid WHERE t.oid >= 16384""",
     "operator": "SELECT oprname, <xmin> FROM pg_operator WHERE oid >= 16384",
     "operators": "SELECT CAST('all' AS pg_catalog.name), <xmin> FROM pg_operator WHERE oid >= 16384",
     "view": """SELECT relname, <relnamespace>
@@ -38,6 +39,13 @@ _VERSIONS: dict[Kind, str] = {
     "schema": """SELECT nspname, <oid> * CASE WHEN pg_catalog.has_schema_privilege(oid, 'USAGE')
         THEN 1 ELSE -1 END FROM pg_namespace""",
 }
+# These catalogs may be views, which have no xmin.
+_HASH = "CAST(pg_catalog.hashtext(pg_catalog.concat({})) AS pg_catalog.int8)"
+_SYNONYMS = f"""{{needs {HAS_SYNONYMS}: UNION ALL
+    SELECT synname, {_HASH.format("synnamespace, refobjnspname, '.', refobjname")} FROM pg_synonym |}}"""
+_VERSIONS["view"] += _SYNONYMS
+_VERSIONS["routine"] += f"""{_SYNONYMS} {{needs {HAS_PACKAGES}: UNION ALL
+    SELECT pkgname, {_HASH.format("pkgnamespace, spec, body, setup")} FROM {PACKAGES} |}}"""
 _LIST = "SELECT word, sum(number) FROM (<rows>) AS versions(word, number) <where> GROUP BY word"
 # Plain SQL has no way to raise an error, so this divides by zero, and the server skips what follows.
 # The subquery hides the names from the planner, which would otherwise plan anew for each statement.
@@ -114,9 +122,9 @@ class Inventory:
 
     def _spellings(self, kind: Kind, word: str) -> Collection[str]:
         """How a word is folded and cut depends on the server's settings and encoding."""
-        if word.isascii() and len(word) < 64 and not self._dialect.kingbase:
+        if word.isascii() and len(word) < 64 and not self._dialect.syntax.has_plsql:
             return (word,)
-        forms = {word, word.lower(), word.upper()}
+        forms = {word, word.lower(), word.upper(), word.translate(ASCII_LOWER), word.translate(ASCII_UPPER)}
         if may_be_cut(word):
             starts = (form[:size] for form in forms for size in range(15, 64))
             return forms | {start for start in starts if (kind, start) in self._versions}

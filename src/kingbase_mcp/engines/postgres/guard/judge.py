@@ -8,7 +8,12 @@ from typing import NamedTuple
 from kingbase_mcp.engines.pacing import in_thread_if_large
 from kingbase_mcp.engines.postgres.dialect import Dialect
 from kingbase_mcp.engines.postgres.guard.bodies import read_body
-from kingbase_mcp.engines.postgres.guard.catalogs import is_harmless_member, system_effects, vendor_effects
+from kingbase_mcp.engines.postgres.guard.catalogs import (
+    is_harmless_member,
+    is_vendor_package,
+    system_effects,
+    vendor_effects,
+)
 from kingbase_mcp.engines.postgres.guard.code import (
     Code,
     Effect,
@@ -29,6 +34,7 @@ from kingbase_mcp.engines.postgres.guard.credentials import (
     sensitive_sources,
 )
 from kingbase_mcp.engines.postgres.guard.inventory import Key
+from kingbase_mcp.engines.postgres.guard.packages import Package
 from kingbase_mcp.engines.postgres.guard.routines import Found, JudgedRoutine, Routines, key_of
 from kingbase_mcp.engines.postgres.guard.sources import source_names
 from kingbase_mcp.errors import Refusal
@@ -38,6 +44,11 @@ from kingbase_mcp.sql.syntax import words
 
 _DEEPEST_SQL_IN_SQL = 8
 _CALL_LIKE_SYNTAX = words("BY CUBE DECIMAL EXTRACT FILTER JOIN OVER ROLLUP SETS TRIM")
+# Those of collections and of XML values.
+_HARMLESS_METHODS = words("""
+    COUNT DELETE EXISTS EXTEND FIRST LAST NEXT PRIOR TRIM
+    EXISTSNODE EXTRACT GETCLOBVAL GETNUMBERVAL GETSTRINGVAL
+""")
 _CLEARS_SNAPSHOT = words("PG_STAT_CLEAR_SNAPSHOT SYS_STAT_CLEAR_SNAPSHOT")
 
 
@@ -105,7 +116,7 @@ class Judge:
         reached = dict.fromkeys(self._views.get(code, ()))
         while more := [view for each in reached for view in self._views.get(each, ()) if view not in reached]:
             reached |= dict.fromkeys(more)
-        readers = {view for view in reached if view.names & source_names(code.syntax.kingbase)}
+        readers = {view for view in reached if view.names & source_names(code.syntax)}
         while (
             users := {view for view in reached if readers.intersection(self._views.get(view, ()))} - readers
         ):
@@ -146,15 +157,53 @@ class Judge:
         code = visit.code
         effects = [*code.effects, *system_effects(code, self._dialect, self._shadowed, visit.is_view)]
         self._visits.append(visit)
-        if code.syntax.kingbase:
-            effects += vendor_effects(code, self._allowed)
+        if code.syntax.has_plsql:
+            effects += [*vendor_effects(code, self._allowed), *self._unresolved_calls(code, found)]
         if visit.remote:
             effects += self._unknown_calls(code)
         for effect in effects:
             self._note(effect, visit)
         for mention in code.mentions if found else ():
             for routine in _resolve(mention, code, found.get(key_of(mention), []), visit.path):
-                yield from self._enter(visit, mention, routine)
+                if routine.package:
+                    yield from self._enter_package(visit, mention, routine, routine.package)
+                else:
+                    yield from self._enter(visit, mention, routine)
+
+    def _enter_package(
+        self, visit: _Visit, mention: Mention, routine: JudgedRoutine, package: Package
+    ) -> Iterator[_Visit]:
+        member = visit.code.name(mention.at + 2)
+        if self._dialect.is_built_in(routine.schema) and is_harmless_member(routine.name, member):
+            return
+        name = f"{routine.name}.{member}".lower()
+        is_allowed = name in self._allowed or f"{routine.schema.lower()}.{name}" in self._allowed
+        inner = visit._replace(
+            path=None, calls=(*visit.calls, f"{name}()"), allowed=visit.allowed or is_allowed, is_view=False
+        )
+        for code in package.reached_by(member):
+            if self._is_new(code, inner):
+                yield inner._replace(code=code)
+
+    def _unresolved_calls(self, code: Code, found: Found) -> Iterator[Effect]:
+        """Beside its functions and packages, the server may have code that no catalog of ours shows."""
+        for use, word, at in code.mentions if "." in code.names else ():
+            if use is not Use.CALL or code.key(at - 1) != "." or not code.is_call(at):
+                continue
+            owner = code.qualifier(at)
+            is_known = (
+                self._dialect.is_built_in(owner)
+                or self._routines.exists(owner, str(word))
+                or any(routine.package for routine in found.get(("routine", owner), ()))
+                or is_vendor_package(owner)
+                or str(word).upper() in _HARMLESS_METHODS
+                or code.key(at + 2) + code.key(at + 3) == "+)"  # Oracle's outer join
+            )
+            if not is_known and f"{owner}.{word}".lower() not in self._allowed:
+                yield Effect(
+                    f"calls {owner}.{word}(), of which the catalog shows no code",
+                    advice="Check the name. If it is safe, the operator can list it in ALLOW_FUNCTIONS.",
+                )
 
     def _enter(self, visit: _Visit, mention: Mention, routine: JudgedRoutine) -> Iterator[_Visit]:
         syntax = self._dialect.syntax
@@ -192,7 +241,7 @@ class Judge:
             if self._is_new(f"view {routine.oid}" if is_view else routine.oid, inner):
                 yield inner
 
-    def _is_new(self, what: str, visit: _Visit) -> bool:
+    def _is_new(self, what: str | Code, visit: _Visit) -> bool:
         key = what, visit.path is None, visit.allowed, visit.under_view, visit.stored, visit.remote
         is_new = key not in self._seen
         self._seen.add(key)
@@ -252,7 +301,7 @@ def _remote_sql(visit: _Visit, mention: Mention) -> list[str] | None:
 
 def _label(mention: Mention, routine: JudgedRoutine) -> str:
     if routine.route == "view":
-        return f"{routine.name} (a view)"
+        return f"{routine.name} (a {'synonym' if routine.is_synonym else 'view'})"
     if routine.route == "operator":
         return f"{routine.name}() of the operator {mention.word}"
     return f"a cast to {mention.word}" if routine.route == "type" else f"{routine.name}()"
@@ -266,6 +315,7 @@ _ROUTES = {
     Use.TYPE: ("type",),
     Use.OID: ("oid",),
     Use.RELATION: ("view",),
+    Use.PACKAGE: ("package",),
 }
 
 
@@ -280,14 +330,28 @@ def _resolve(
         schemas = [qualifier] if qualifier else path
         if schemas is None or may_be_cut(qualifier):
             return routines
-        return [view for view in routines if view.schema.lower() in map(str.lower, schemas)]
+        searched = {schema.lower() for schema in schemas}
+        # A public synonym is found whatever the path.
+        return [
+            view
+            for view in routines
+            if view.schema.lower() in searched or (view.is_synonym and not qualifier)
+        ]
+    if use is Use.PACKAGE:
+        return routines
     if use is Use.FIELD:
         return [routine for routine in routines if _can_be_field(routine, code, qualifier)]
     if use is Use.BARE:
         return [routine for routine in routines if 0 in routine.arguments]
     if qualifier:
-        routines = _prefer(routines, lambda routine: routine.schema == qualifier)
-    elif path is not None and not code.syntax.kingbase:
+        routines = _prefer(
+            routines,
+            lambda routine: (
+                routine.schema == qualifier
+                or (code.syntax.has_plsql and routine.schema.lower() == qualifier.lower())
+            ),
+        )
+    elif path is not None and not code.syntax.has_plsql:
         names_arguments = not code.names.isdisjoint(("=>", ":="))
         routines = [each for each in routines if each.schema in path and (names_arguments or not each.hidden)]
     if use is not Use.CALL or not routines:
@@ -301,8 +365,8 @@ def _resolve(
 def _can_be_field(routine: JudgedRoutine, code: Code, receiver: str) -> bool:
     if routine.route == "type":
         return receiver == routine.schema or code.may_be_value(receiver)
-    # KingbaseES calls `schema.name` and `package.name` without brackets. A package is no schema.
-    if code.syntax.kingbase and 0 in routine.arguments and routine.schema.lower() in ("", receiver.lower()):
+    # PL/SQL calls `schema.name` and `package.name` without brackets. A package is no schema.
+    if code.syntax.has_plsql and 0 in routine.arguments and routine.schema.lower() in ("", receiver.lower()):
         return True
     return 1 in routine.arguments and (routine.takes_row or code.may_be_value(receiver))
 

@@ -1,23 +1,25 @@
-"""Asks the catalog what a word may run: functions, operators' functions, casts, checks and views."""
+"""Asks the catalog what a word may run: functions, operators, casts, checks, views and packages."""
 
 import re
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Literal, NamedTuple, cast
 
 from kingbase_mcp.engines.postgres.database import Postgres, Query
 from kingbase_mcp.engines.postgres.dialect import FIRST_USER_OID
-from kingbase_mcp.engines.postgres.guard.bodies import PROCEDURAL_LANGUAGES, UNREADABLE, read_body
+from kingbase_mcp.engines.postgres.guard.bodies import read_routine
 from kingbase_mcp.engines.postgres.guard.code import Code, Effect, Mention, Use
 from kingbase_mcp.engines.postgres.guard.compiled import UNKNOWN, effect_of
 from kingbase_mcp.engines.postgres.guard.inventory import Inventory, Key, Kind
+from kingbase_mcp.engines.postgres.guard.packages import Package
 from kingbase_mcp.engines.postgres.guard.sources import source_names
-from kingbase_mcp.errors import Refusal
+from kingbase_mcp.engines.postgres.packages import HAS_PACKAGES, HAS_SYNONYMS, PACKAGES
 from kingbase_mcp.sql.lexer import tokenize
+from kingbase_mcp.sql.quoting import quote_name
 from kingbase_mcp.sql.syntax import Syntax
 
-FoundAs = Literal["function", "operator", "type", "oid", "view"]
+FoundAs = Literal["function", "operator", "type", "oid", "view", "package"]
 _KINDS: dict[Use, Kind] = {Use.OPERATOR: "operator", Use.RELATION: "view"}
 _MOST_REMEMBERED = 20_000
 
@@ -39,9 +41,6 @@ WITH wanted AS (SELECT unnest(CAST($1 AS _text)) AS word), found AS (
   UNION ALL SELECT word, 'type', t.typnamespace, c.castfunc, NULL
   FROM wanted JOIN pg_type t ON <same t.typname> AND t.oid >= 16384
   JOIN pg_cast c ON t.oid IN (c.castsource, c.casttarget)
-  {needs pg_synonym.refobjname: UNION ALL SELECT word, 'function', p.pronamespace, p.oid, NULL
-  FROM wanted JOIN pg_synonym s ON <same s.synname>
-  JOIN pg_proc p ON lower(p.proname) = lower(s.refobjname) |}
   UNION ALL SELECT CAST(p.oid AS text), 'oid', p.pronamespace, p.oid, NULL
   FROM pg_proc p WHERE p.oid = ANY($2)
 )
@@ -79,6 +78,21 @@ SELECT word, n.nspname, c.oid, c.relname,
     WHERE d.classid = c.tableoid AND d.objid = c.oid AND d.deptype = 'e') THEN 'extension' END
 FROM unnest(CAST($1 AS _text)) AS wanted(word) JOIN pg_class c ON <same c.relname>
 JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.relkind IN ('v', 'm') AND c.oid >= 16384
+"""
+
+_PACKAGES = f"""
+SELECT word, n.nspname, pkgname, spec, body, setup FROM unnest(CAST($1 AS _text)) AS wanted(word)
+JOIN {PACKAGES} ON <same pkgname> JOIN pg_namespace n ON n.oid = pkgnamespace
+"""
+
+# A synonym may stand for another, so this gives every step of the way.
+_SYNONYMS = """
+WITH RECURSIVE steps(word, home, place, target, is_first) AS (
+  SELECT word, s.synnamespace, s.refobjnspname, s.refobjname, 1
+  FROM unnest(CAST($1 AS _text)) AS wanted(word) JOIN pg_synonym s ON <same s.synname>
+  UNION SELECT word, home, s.refobjnspname, s.refobjname, 0
+  FROM steps JOIN pg_synonym s ON lower(s.synname) = lower(target))
+SELECT word, n.nspname, place, target, is_first FROM steps LEFT JOIN pg_namespace n ON n.oid = home
 """
 
 
@@ -121,6 +135,8 @@ class JudgedRoutine:
     """It is a materialized view, so that reading it runs nothing."""
     supplied: bool = False
     """It is a view that came with the server or an extension, and is meant to be read."""
+    is_synonym: bool = False
+    package: Package | None = None
 
 
 Found = dict[tuple[Kind, str | int], list[JudgedRoutine]]
@@ -137,6 +153,8 @@ class _Entry:
     routines: list[JudgedRoutine] = field(default_factory=list)
     rests_on: set[Key] = field(default_factory=set)
     """The functions and schemas that the word led to."""
+    homes: set[str] = field(default_factory=set)
+    """In lower case, the schemas in which the word names a function, harmless or not."""
 
 
 class Routines:
@@ -167,17 +185,24 @@ class Routines:
                 found[key] = known.routines
         return found, unknown
 
+    def exists(self, schema: str, word: str) -> bool:
+        """Whether a word that has been looked up names a function in that schema."""
+        entry = self._known.get(("routine", word))
+        return entry is not None and schema.lower() in entry.homes
+
     async def find(self, mentions: Collection[Mention], syntax: Syntax, assumed: set[Key]) -> Found:
         """Nothing for a word whose routines are all harmless. `assumed` gets what the answer rests on."""
         found, unknown = self.recall(mentions, assumed)
         if missing := {key: _Entry() for key in unknown}:
             await self._fill(missing, syntax)
+            await self._follow_synonyms(missing, syntax)
             if len(self._known) > _MOST_REMEMBERED:
                 self._known.clear()
             for key, entry in missing.items():
                 if any(routine.takes_row and 1 in routine.arguments for routine in entry.routines):
                     self.row_functions.add(str(key[1]).lower())
-                if any(routine.effect or routine.code for routine in entry.routines):
+                entry.homes = {routine.schema.lower() for routine in entry.routines}
+                if any(routine.effect or routine.code or routine.package for routine in entry.routines):
                     found[key] = entry.routines
                     entry.rests_on.update(("schema", routine.schema) for routine in entry.routines)
                 else:
@@ -191,12 +216,22 @@ class Routines:
         relations = [str(word) for kind, word in wanted if kind == "view"]
         oids = [word for _, word in wanted if isinstance(word, int)]
         # How these are folded depends on the server's settings and encoding.
-        any_case = syntax.kingbase or not "".join(names + relations).isascii()
-        functions, domains, views = await self._database.fetch(
+        any_case = syntax.has_plsql or not "".join(names + relations).isascii()
+        dialect = await self._database.dialect()
+        functions, domains, views, *packages = await self._database.fetch(
             Query(_matching(_FUNCTIONS, any_case), (names, oids)),
             Query(_matching(_DOMAINS, any_case), (names,)),
             Query(_matching(_VIEWS, any_case), (relations,)),
+            *[Query(_matching(_PACKAGES, any_case), (names,))] * dialect.has(HAS_PACKAGES),
         )
+        for word, schema, name, *texts in cast(list[tuple[str, ...]], packages[0] if packages else []):
+            spec, body, setup = (text or "" for text in texts)
+            if entry := wanted.get(("routine", word)):
+                package = Package(spec, body, setup, syntax)
+                entry.routines.append(
+                    JudgedRoutine("package", schema, f"{schema}.{name}", name, package=package)
+                )
+                entry.rests_on.add(("routine", name))
         for row in map(_Found._make, functions):
             kind: Kind = "operator" if row.route == "operator" else "routine"
             entry = wanted.get((kind, int(row.word) if row.route == "oid" else row.word))
@@ -207,13 +242,37 @@ class Routines:
             code = Code(tokenize(checks, syntax), syntax)
             if entry := wanted.get(("routine", word)):
                 entry.routines.append(JudgedRoutine("type", schema, oid, word, code=code))
-        dialect = await self._database.dialect()
         for word, schema, oid, name, definition, origin in cast(list[tuple[str, ...]], views):
             view = JudgedRoutine("view", schema, oid, name, stored=origin == "stored")
             view.supplied = origin == "extension" or dialect.is_built_in(schema)
-            if not (view.supplied and name.upper() in source_names(syntax.kingbase)):
+            if not (view.supplied and name.upper() in source_names(syntax)):
                 view.code = Code(tokenize(definition, syntax), syntax)
             wanted["view", word].routines.append(view)
+
+    async def _follow_synonyms(self, wanted: dict[tuple[Kind, str | int], _Entry], syntax: Syntax) -> None:
+        """A synonym is judged as a view of the relation that it names, and as any routine of that name."""
+        if not (await self._database.dialect()).has(HAS_SYNONYMS):
+            return
+        words = list({word for _, word in wanted if isinstance(word, str)})
+        (rows,) = await self._database.fetch(Query(_matching(_SYNONYMS, True), (words,)))
+        steps = cast(list[tuple[str, ...]], rows)
+        targets: dict[tuple[Kind, str | int], _Entry] = {
+            ("routine", target): _Entry() for word, _, _, target, _ in steps if ("routine", word) in wanted
+        }
+        if targets:
+            await self._fill(targets, syntax)
+        for word, schema, place, target, is_first in steps:
+            if entry := wanted.get(("routine", word)):
+                reached = targets["routine", target]
+                entry.routines += [replace(each, schema=schema or "") for each in reached.routines]
+                entry.rests_on |= {("routine", target), *reached.rests_on}
+            if is_first == "1" and (entry := wanted.get(("view", word))):
+                relation = ".".join(quote_name(part, syntax) for part in (place, target) if part)
+                sql = f"WITH {quote_name(word, syntax)} AS (SELECT t.* FROM {relation} t);"
+                code = Code(tokenize(sql, syntax), syntax)
+                entry.routines.append(
+                    JudgedRoutine("view", schema or "", sql, word, code=code, is_synonym=True)
+                )
 
 
 @cache
@@ -242,16 +301,4 @@ def _routine(row: _Found, syntax: Syntax) -> JudgedRoutine:
 
 
 def _read(row: _Found, syntax: Syntax) -> tuple[Effect | None, Code | None]:
-    procedural = row.language in PROCEDURAL_LANGUAGES
-    if not procedural and row.language != "sql":
-        return Effect(f"is written in {row.language}"), None
-    try:
-        definition, body = tokenize(row.definition or "", syntax), tokenize(row.source or "", syntax)
-    except Refusal:
-        return UNREADABLE, None
-    keys = [token.key for token in definition]
-    header = definition[keys.index("(") :] if "(" in keys else definition[1:]
-    # A body in the SQL standard's form is stored parsed, and only the definition shows it.
-    code = read_body(body or header, syntax, procedural, header)
-    readable = "BEGIN" in code.names if procedural else bool(definition)
-    return (None if readable and "STANDARD_CONFORMING_STRINGS" not in code.names else UNREADABLE), code
+    return read_routine(row.language, row.definition or "", row.source or "", syntax)

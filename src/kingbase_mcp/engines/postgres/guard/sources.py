@@ -4,7 +4,8 @@ from functools import cache
 from typing import NamedTuple
 
 from kingbase_mcp.engines.postgres.guard.catalogs import spellings
-from kingbase_mcp.sql.syntax import words
+from kingbase_mcp.engines.postgres.packages import PACKAGES
+from kingbase_mcp.sql.syntax import Syntax, words
 
 
 class Source(NamedTuple):
@@ -35,7 +36,7 @@ def _source(relations: str, columns: str, texts: str, functions: str = "", key: 
 SETTINGS = _source(
     "pg_settings pg_show_all_settings",
     "setting boot_val reset_val",
-    "SELECT name, unnest(ARRAY[setting, boot_val, reset_val]) FROM pg_settings",
+    "SELECT name, v FROM pg_settings, LATERAL (VALUES (setting), (boot_val), (reset_val)) AS each_one(v)",
     key="NAME",
 )
 ONE_SETTING = _source("", "", "SELECT CAST($2 AS text), current_setting($2, true)", "current_setting")
@@ -53,7 +54,32 @@ ALL_SETTINGS = (
         "SELECT '', unnest(setconfig) FROM pg_db_role_setting",
     ),
 )
+_VENDOR_SOURCES = (
+    _source(
+        "v$parameter",
+        "value display_value default_value",
+        "SELECT CAST(name AS text), CAST(value AS text) FROM v$parameter",
+        key="NAME",
+    ),
+    *(
+        _source(view, columns, f"SELECT '', CAST({columns.split()[0]} AS text) FROM {view}")
+        for views, columns in {
+            "sys_session": "current_query",
+            "v$session": "sql_text",
+            "dba_source all_source user_source dba_views all_views user_views": "text text_vc",
+            "dba_triggers all_triggers user_triggers": "trigger_body",
+            "dba_arguments all_arguments user_arguments": "default_value",
+        }.items()
+        for view in views.split()
+    ),
+    _source(
+        "pg_package pg_package_body",
+        "pkgsrc bodysrc pkgspecsrc pkgbodysrc pkginitsrc pkgspecdata pkgbodydata",
+        f"SELECT '', concat_ws(' ', spec, body, setup) FROM {PACKAGES}",
+    ),
+)
 SOURCES = (
+    *_VENDOR_SOURCES,
     *ALL_SETTINGS,
     _source("pg_hba_file_rules", "options", "SELECT '', unnest(options) FROM pg_hba_file_rules"),
     _source(
@@ -96,7 +122,7 @@ SOURCES = (
         "prosrc prosqlbody proconfig proargdefaults routine_definition",
         """SELECT '', pg_get_functiondef(oid) FROM pg_proc
         WHERE oid >= 16384 AND oid NOT IN (SELECT CAST(aggfnoid AS oid) FROM pg_aggregate)""",
-        "pg_get_functiondef pg_get_function_sqlbody",
+        "pg_get_functiondef pg_get_function_sqlbody ivy_get_plisql_functiondef",
     ),
     _source(
         "",
@@ -117,6 +143,10 @@ SOURCES = (
         "pg_get_triggerdef",
     ),
 )
+MAY_LOOK_LIKE_USERS = spellings(
+    words("PG_STAT_STATEMENTS PG_STAT_MONITOR").union(*(each.relations for each in _VENDOR_SOURCES)), True
+)
+"""An extension may have made these, after initdb."""
 # The server hides the password in the first two itself, and the rest describe only users' own tables.
 _ONLY_MASKED = words("""
     PG_STAT_WAL_RECEIVER PG_STAT_GET_WAL_RECEIVER PG_STATS_EXT PG_STATS_EXT_EXPRS PG_STATISTIC_EXT_DATA
@@ -124,6 +154,7 @@ _ONLY_MASKED = words("""
 
 
 @cache
-def source_names(kingbase: bool) -> frozenset[str]:
-    names = _ONLY_MASKED.union(*(each.relations | each.functions for each in (*SOURCES, ONE_SETTING)))
-    return spellings(names | {"SHOW"}, kingbase)
+def source_names(syntax: Syntax) -> frozenset[str]:
+    sources = (each for each in (*SOURCES, ONE_SETTING) if syntax.has_plsql or each not in _VENDOR_SOURCES)
+    names = _ONLY_MASKED.union(*(each.relations | each.functions for each in sources))
+    return spellings(names | {"SHOW"}, syntax.kingbase)

@@ -35,7 +35,7 @@ REMEDIES = {
     NOT_ADMITTED: "Check DB_USER, and what sys_hba.conf or pg_hba.conf asks of this host: "
     "it may need DB_SSLMODE=require or DB_SSLCERT.",
     STARTING: "It is starting or stopping; try again shortly.",
-    "3D000": "Check DB_NAME. A new KingbaseES has test and kingbase, and PostgreSQL has postgres.",
+    "3D000": "Check DB_NAME. A new KingbaseES has test (on V8R3, TEST), and PostgreSQL has postgres.",
     "42501": "The account needs CONNECT on the database.",
     "42704": "Check DB_OPTIONS.",
     "53300": "Free some connections, or lower DB_POOL_SIZE.",
@@ -146,6 +146,9 @@ class Login(CoreConnection):  # type: ignore[misc]
 
     def handle_AUTHENTICATION_REQUEST(self, data: bytes, context: Any) -> None:
         code, body = int.from_bytes(data[:4]), data[4:]
+        if code in SCRAM_OFFER and not body.endswith(b"\0\0"):
+            # A draft of the protocol named one mechanism, with no empty name after it.
+            raise _unsupported("sha-256 of V8R3", instead="md5")
         if code in SCRAM_OFFER:
             self._open_scram([name for name in body.split(b"\0") if name])
         elif code in SCRAM_CHALLENGE and self._scram:
@@ -165,7 +168,7 @@ class Login(CoreConnection):  # type: ignore[misc]
             else:
                 super().handle_AUTHENTICATION_REQUEST(data, context)
         else:
-            raise _unsupported(code)
+            raise _unsupported(UNSUPPORTED_METHODS.get(code, str(code)))
 
     def _open_scram(self, offered: list[bytes]) -> None:
         binding = None if self._settings.db_channel_binding == "disable" else binding_of(self._usock)
@@ -186,10 +189,10 @@ class Login(CoreConnection):  # type: ignore[misc]
         self._sock.flush()
 
 
-def _unsupported(method: int) -> Unavailable:
+def _unsupported(method: str, instead: str = "scram-sha-256, scram-sm3 or sm3") -> Unavailable:
     return Unavailable(
-        f"it asks for the login method {UNSUPPORTED_METHODS.get(method, method)}, which is not supported. "
-        "Give the account scram-sha-256, scram-sm3 or sm3 in sys_hba.conf (or pg_hba.conf), "
+        f"it asks for the login method {method}, which is not supported. "
+        f"Give the account {instead} in sys_hba.conf (or pg_hba.conf), "
         "and set its password again under that password_encryption."
     )
 
@@ -209,17 +212,17 @@ def _find_password(settings: ConnectionSettings, address: Address) -> str:
     elif settings.db_password:
         password = settings.db_password.get_secret_value()
     else:
-        password = _look_up(settings, address)
+        found = (_look_up(path, settings, address) for path in _password_files(settings))
+        password = next(filter(None, found), "")
     if not password:
         raise Unavailable(
-            "it asks for a password. Set DB_PASSWORD or DB_PASSWORD_FILE, or add it to .pgpass."
+            "it asks for a password. Set DB_PASSWORD or DB_PASSWORD_FILE, or add it to .kbpass or .pgpass."
         )
     return password
 
 
-def _look_up(settings: ConnectionSettings, address: Address) -> str:
+def _look_up(path: Path, settings: ConnectionSettings, address: Address) -> str:
     """In libpq's password file, whose lines are host:port:database:user:password."""
-    path = settings.db_passfile or Path(os.environ.get("PGPASSFILE") or _usual_file())
     if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises in a folder that we may not enter)
         return ""
     if sys.platform != "win32" and path.stat().st_mode & 0o077:
@@ -236,10 +239,19 @@ def _look_up(settings: ConnectionSettings, address: Address) -> str:
     return ""
 
 
-def _usual_file() -> str:
+def _password_files(settings: ConnectionSettings) -> list[Path]:
+    """The vendor's client has the same file as libpq, under its own names."""
+    if settings.db_passfile:
+        return [settings.db_passfile]
+    if named := [
+        Path(path) for name in ("KINGBASE_PASSFILE", "PGPASSFILE") if (path := os.environ.get(name))
+    ]:
+        return named
     if sys.platform == "win32":
-        return os.path.expandvars(r"%APPDATA%\postgresql\pgpass.conf")
-    return os.path.expanduser("~/.pgpass")  # noqa: PTH111 (Path's raises for an account with no home)
+        folder = Path(os.path.expandvars("%APPDATA%"))
+        return [folder / "kingbase/kbpass.conf", folder / "postgresql/pgpass.conf"]
+    home = Path(os.path.expanduser("~"))  # noqa: PTH111 (Path's raises for an account with no home)
+    return [home / ".kbpass", home / ".pgpass"]
 
 
 def _unescape(field: str) -> str:

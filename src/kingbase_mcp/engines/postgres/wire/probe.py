@@ -8,12 +8,14 @@ from kingbase_mcp.engines.postgres.wire.login import Login
 from kingbase_mcp.errors import DatabaseError, Unavailable
 
 SESSION = """
-SELECT CAST('version' AS text), CAST(version() AS text)
-UNION ALL SELECT 'user', CAST(current_user AS text)
+SELECT CAST('version' AS pg_catalog.text), CAST(version() AS pg_catalog.text)
+UNION ALL SELECT 'user', CAST(current_user AS pg_catalog.text)
 UNION ALL SELECT 'superuser', current_setting('is_superuser')
-UNION ALL SELECT 'pid', CAST(pg_backend_pid() AS text)
+UNION ALL SELECT 'pid', CAST(pg_backend_pid() AS pg_catalog.text)
 UNION ALL SELECT 'standby', CASE WHEN pg_is_in_recovery() THEN 'on' END
 UNION ALL SELECT 'catalogs', array_to_string(current_schemas(true), ' ')
+UNION ALL SELECT 'platform', 'posix' FROM pg_settings
+WHERE name = 'dynamic_shared_memory_type' AND 'posix' = ANY(enumvals)
 UNION ALL SELECT lower(name), setting FROM pg_settings
 WHERE lower(name) IN ('server_version_num', 'standard_conforming_strings', 'jit', 'plan_cache_mode',
   'synchronize_seqscans', 'max_parallel_workers_per_gather', 'database_mode', 'sql_mode',
@@ -21,19 +23,25 @@ WHERE lower(name) IN ('server_version_num', 'standard_conforming_strings', 'jit'
   'extra_float_digits', 'statement_timeout', 'lock_timeout', 'idle_in_transaction_session_timeout',
   'temp_file_limit', 'client_connection_check_interval', 'tcp_user_timeout', 'tcp_keepalives_idle',
   'tcp_keepalives_interval', 'tcp_keepalives_count', 'server_encoding', 'timezone', 'intervalstyle',
-  'bytea_output', 'lc_monetary')
+  'bytea_output', 'lc_monetary', 'ivorysql.compatible_mode', 'ivorysql.enable_emptystring_to_null',
+  'ivorysql.identifier_case_switch')
 """
 
 MAY_LIMIT_FILES = """
-SELECT CAST('may' AS text), CAST('yes' AS text) WHERE has_parameter_privilege('temp_file_limit', 'SET')
+SELECT 'may', 'yes' WHERE has_parameter_privilege('temp_file_limit', 'SET')
 """
 _SCHEMAS = "lower(n.nspname) IN ('pg_catalog', 'sys_catalog', 'sys')"
+# Nothing is known yet of what the server's own functions do, so these are PostgreSQL's by name.
 CATALOG = f"""
-SELECT concat('columns ', n.nspname), string_agg(concat(c.relname, '.', a.attname), ' ')
+SELECT pg_catalog.concat('columns ', n.nspname),
+  pg_catalog.string_agg(pg_catalog.concat(c.relname, '.', a.attname), ' ')
 FROM pg_namespace n JOIN pg_class c ON c.relnamespace = n.oid JOIN pg_attribute a ON a.attrelid = c.oid
 WHERE {_SCHEMAS} AND c.relkind IN ('r', 'v') AND a.attnum > 0 GROUP BY n.nspname
-UNION ALL SELECT concat('functions ', n.nspname), string_agg(concat(p.proname, '()'), ' ')
-FROM pg_namespace n JOIN pg_proc p ON p.pronamespace = n.oid WHERE {_SCHEMAS} GROUP BY n.nspname
+UNION ALL SELECT pg_catalog.concat('others ', n.nspname), pg_catalog.string_agg(member, ' ')
+FROM pg_namespace n JOIN (
+  SELECT pronamespace AS home, pg_catalog.concat(proname, '()') AS member FROM pg_proc
+  UNION ALL SELECT typnamespace, pg_catalog.concat('::', typname) FROM pg_type WHERE typrelid = 0
+) m ON home = n.oid WHERE {_SCHEMAS} GROUP BY n.nspname
 """
 
 
@@ -81,10 +89,10 @@ def _dialect(login: Login, prefix: str, facts: dict[str, str]) -> Dialect:
     members = {}
     for schema in catalogs:
         columns = listed.get(f"columns {schema}", "").lower().split()
-        functions = listed.get(f"functions {schema}", "").lower().split()
-        if columns or functions:
+        others = listed.get(f"others {schema}", "").lower().split()
+        if columns or others:
             relations = {column.partition(".")[0] for column in columns}
-            members[schema] = frozenset([*relations, *columns, *functions])
+            members[schema] = frozenset([*relations, *columns, *others])
     is_grantable = any("has_parameter_privilege()" in names for names in members.values())
     may_limit = facts["superuser"] == "on" or bool(
         is_grantable and "may" in _ask(login, prefix, MAY_LIMIT_FILES)

@@ -31,7 +31,7 @@ def session_setup(dialect: Dialect, usual: Limits) -> tuple[Step, ...]:
     """For a session that is ours alone."""
     values = _values(dialect, usual) | _lowest(dialect, KEEPALIVE)
     # With this, a statement ends with our process. Windows refuses the setting.
-    if "linux" in dialect.version.lower():
+    if dialect.runs_on_linux:
         values |= _lowest(dialect, {"client_connection_check_interval": 1000})
     return _set(dialect, values, dialect.settings, local=False), SYNC
 

@@ -1,0 +1,125 @@
+"""Packages, synonyms and the vendor's own functions and views, on the stand-in's catalogs."""
+
+import pytest
+
+from tests.support.client import serve
+from tests.support.kingbase import EDITIONS, kingbase
+
+LONG_REMARK = "A remark that goes on for longer than the sixty-three bytes of a name"
+OBJECTS = f"""
+CREATE TABLE plain (id int); INSERT INTO plain VALUES (7); COMMENT ON TABLE plain IS '{LONG_REMARK}';
+CREATE DOMAIN unchecked AS int;
+CREATE VIEW resetting AS SELECT 1 AS a FROM pg_stat_reset();
+CREATE FUNCTION peek() RETURNS text LANGUAGE sql AS $$SELECT pg_read_file('PG_VERSION')$$;
+CREATE FUNCTION far() RETURNS text LANGUAGE sql AS $$SELECT text 'password=hunter2'$$;
+INSERT INTO pg_synonym SELECT own, 2200, place, target FROM (VALUES
+  ('to_view', 'public', 'resetting'), ('to_synonym', 'public', 'to_view'), ('to_table', 'public', 'plain'),
+  ('to_function', 'public', 'peek'), ('to_alias', 'public', 'to_function'), ('to_package', 'public', 'pay'),
+  ('to_hashes', 'pg_catalog', 'pg_authid'), ('to_itself', 'public', 'to_itself')) AS s(own, place, target);
+INSERT INTO pg_package VALUES ('pay', 2200,
+  'FUNCTION look RETURN text; FUNCTION bonus(n number) RETURN number; FUNCTION outside RETURN number;',
+  $$FUNCTION look RETURN text IS BEGIN RETURN peek(); END; FUNCTION dsn RETURN text IS BEGIN
+    RETURN 'password=hunter2'; END; FUNCTION bonus(n number) RETURN number IS BEGIN RETURN n; END; END$$);
+
+CREATE FUNCTION pg_catalog.pg_del_user_logonlog_by_ip(int) RETURNS int STABLE LANGUAGE internal AS 'int4abs';
+CREATE FUNCTION pg_catalog.empty_clob() RETURNS text VOLATILE LANGUAGE internal AS 'pgsql_version';
+CREATE VIEW v$parameter AS SELECT text 'app.jwt_secret' AS name, text 'hunter2' AS value;
+CREATE VIEW all_source AS SELECT prosrc AS text FROM pg_proc WHERE proname = 'far';
+ALTER VIEW v$parameter SET SCHEMA pg_catalog; ALTER VIEW all_source SET SCHEMA pg_catalog;
+
+CREATE TYPE size AS ENUM ('small', 'large'); CREATE TABLE shirts (fit size);
+UPDATE pg_type SET typtype = 'l' WHERE typname = 'size';
+CREATE LANGUAGE plmysql HANDLER plpgsql_call_handler; CREATE LANGUAGE plmssql HANDLER plpgsql_call_handler;
+CREATE FUNCTION my_sum() RETURNS int LANGUAGE plmysql AS 'BEGIN DECLARE n INT; SET n = 1; RETURN n; END';
+CREATE FUNCTION my_commit() RETURNS int LANGUAGE plmysql AS 'BEGIN DECLARE n INT; COMMIT; RETURN 1; END';
+CREATE FUNCTION my_mode() RETURNS int LANGUAGE plmysql AS 'BEGIN SET sql_mode = 1; RETURN 1; END';
+CREATE FUNCTION ms_sum() RETURNS int LANGUAGE plmssql AS 'RETURN 1';
+CREATE FUNCTION ms_drop() RETURNS int LANGUAGE plmssql AS 'BEGIN SELECT 1 DROP TABLE plain RETURN 1 END';
+"""
+
+
+@pytest.fixture(scope="module", params=["oracle", "mysql", "sqlserver", "v8r3"])
+def stand_in(postgres, request):
+    with kingbase(postgres, EDITIONS[request.param], OBJECTS) as running:
+        yield running
+
+
+def reaches_server(client, stand_in, sql):
+    """PostgreSQL, behind the stand-in, cannot run a package or resolve a synonym."""
+    client.call("kb_query", sql=sql)
+    return sql in stand_in.received
+
+
+def test_what_is_reached_through_another_name_is_judged(client):
+    for sql, reason in {
+        "SELECT * FROM to_view": "to_view (a synonym)",
+        "SELECT * FROM public.to_synonym": "ALLOW_FUNCTIONS",
+        "SELECT to_function()": "reaches files",
+        "SELECT public.to_alias()": "reaches files",
+        "SELECT * FROM to_hashes": "reads the credentials",
+        "SELECT pay.look()": "reaches files",
+        "SELECT pay.look": "reaches files",
+        "SELECT to_package.look": "reaches files",
+        "SELECT pay.outside()": "cannot read",
+        "SELECT unlisted.member(1)": "shows no code",
+        "SELECT p.id.method(1) FROM plain p": "shows no code",
+    }.items():
+        assert reason.lower() in client.error("kb_query", sql=sql).lower(), sql
+
+
+def test_what_is_harmless_is_sent(client, stand_in):
+    for sql in (
+        "SELECT * FROM to_table",
+        "SELECT * FROM to_itself",
+        "SELECT pay.bonus(1)",
+        "SELECT to_package.bonus(1)",
+        "SELECT 1 FROM plain a, plain b WHERE a.id = b.id(+)",
+        "SELECT empty_clob()",
+        "SELECT CAST(1 AS unchecked)",
+        "SELECT my_sum(), ms_sum()",
+    ):
+        assert reaches_server(client, stand_in, sql), sql
+
+
+def test_the_vendors_harmful_code_is_refused(client):
+    for sql, reason in {
+        "SELECT pg_del_user_logonlog_by_ip(1)": "log of logins",
+        "SELECT my_commit()": "runs COMMIT",
+        "SELECT my_mode()": "runs SET",
+        "SELECT ms_drop()": "runs DROP",
+    }.items():
+        if client.client.instructions.startswith("Kingbase V008R003"):
+            sql = sql.replace("pg_", "sys_")
+        assert reason in client.error("kb_query", sql=sql), sql
+
+
+@pytest.mark.parametrize(
+    ("change", "sql"),
+    [
+        ("INSERT INTO pg_synonym VALUES ('late', 2200, 'public', 'to_view')", "SELECT * FROM late"),
+        ("INSERT INTO pg_synonym VALUES ('later', 2200, 'public', 'peek')", "SELECT later()"),
+        ("INSERT INTO pg_package VALUES ('new', 2200, NULL, 'BEGIN peek(); END')", "SELECT new.x"),
+    ],
+)
+def test_a_new_object_is_seen_at_once(client, stand_in, change, sql):
+    assert "ALLOW_FUNCTIONS" not in client.error("kb_query", sql=sql)
+    stand_in.upstream.run(change)
+    assert "ALLOW_FUNCTIONS" in client.error("kb_query", sql=sql)
+
+
+def test_the_vendors_views_are_masked(client, stand_in):
+    packages = "pg_package" if stand_in.translator.edition.mode else "sys_package"
+    for source, column in ("v$parameter", "value"), ("all_source", "text"), (packages, "pkgbodysrc"):
+        assert "********" in client.ok("kb_query", sql=f"SELECT * FROM {source}")
+        assert "holds a credential" in client.error("kb_query", sql=f"SELECT reverse({column}) FROM {source}")
+
+
+def test_descriptions_are_whole(client):
+    assert LONG_REMARK in client.ok("kb_describe_table", table="plain")
+    assert "large" in client.ok("kb_describe_table", table="shirts")
+
+
+def test_the_last_block_of_a_v8r3_package_is_judged(postgres):
+    script = "INSERT INTO pg_package VALUES ('pay', 2200, 'n int;', NULL, 'DELETE FROM t;')"
+    with kingbase(postgres, EDITIONS["v8r3"], script) as old, serve(old.database.env) as session:
+        assert "runs DELETE" in session.error("kb_query", sql="SELECT pay.n")
