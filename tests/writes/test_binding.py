@@ -126,6 +126,40 @@ def test_a_plain_write_to_a_foreign_table_is_counted(pg, foreign):
     assert pg.count("items") == 99
 
 
+def test_code_that_stops_the_counters_needs_a_person(pg):
+    pg.run("CREATE FUNCTION quiet() RETURNS void LANGUAGE sql SET track_counts = off AS 'DELETE FROM items'")
+    block = "DO $$BEGIN SET LOCAL track_counts = off; DELETE FROM items; SET LOCAL track_counts = on; END$$"
+    assert "track_counts" in refusal(pg, "SELECT quiet()")
+    assert "track_counts" in refusal(pg, block, DDL)
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "CREATE FUNCTION wipe() RETURNS void LANGUAGE sql AS 'TRUNCATE items'; SELECT wipe()",
+        "CREATE TRIGGER t AFTER INSERT ON orders EXECUTE PROCEDURE wipes(); INSERT INTO orders VALUES (9)",
+    ],
+)
+def test_what_code_of_the_same_call_destroys_is_counted(pg, sql):
+    pg.run(
+        "CREATE FUNCTION wipes() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN TRUNCATE items; RETURN NULL; END'"
+    )
+    with pg.serve(SKIP_CONFIRM=True, MAX_AFFECTED_ROWS=50) as client:
+        assert "over the limit" in client.error(DDL, sql=sql)
+    assert pg.count("items") == 100
+    with pg.serve() as client:
+        assert "items: 100 destroyed" in confirm(client, sql, DDL).text
+
+
+def test_a_migration_with_a_harmless_trigger_needs_no_person(pg):
+    script = (
+        trigger("UPDATE", "items", "NULL")
+        + "ALTER TABLE items ALTER stock TYPE bigint; UPDATE items SET stock = 1"
+    )
+    with pg.serve() as client:
+        assert "Committed" in confirm(client, script, DDL).text
+
+
 def test_without_track_counts_only_plain_writes_are_counted(pg):
     grants = "GRANT ALL ON SCHEMA public TO {role}; GRANT ALL ON ALL TABLES IN SCHEMA public TO {role}"
     with pg.database.account(grants + "; ALTER ROLE {role} SET track_counts = off") as account:

@@ -9,7 +9,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.support.client import COMMAND, ERAS, read_table
+from tests.support.client import COMMAND, ERAS, eventually, read_table
 from tests.support.pgbouncer import pgbouncer
 from tests.writes.shop import Person, Shop, SqliteFile, commit, confirm, preview, trigger, undo, undo_id
 
@@ -294,6 +294,24 @@ def test_work_between_the_preview_and_the_undo_is_kept(shop):
         assert "changed since" in client.error("kb_undo", id=name, confirmed=True)
 
 
+def test_a_child_that_arrives_during_an_undo_without_locks_is_kept(pg):
+    grants = (
+        "GRANT USAGE ON SCHEMA public TO {role}; GRANT SELECT, INSERT, DELETE ON customers, orders TO {role}"
+    )
+    with (
+        pg.database.account(grants) as account,
+        pg.serve(SKIP_CONFIRM=True, **account.env) as client,
+        pg.database.connect() as other,
+    ):
+        name = undo_id(client.ok("kb_execute", sql="INSERT INTO customers VALUES (9, 'Di', NULL)"))
+        other.run("BEGIN; INSERT INTO orders VALUES (9, 9, 1)")
+        reply = client.start("kb_undo", id=name)
+        eventually(lambda: pg.count("pg_locks WHERE NOT granted"))
+        other.run("COMMIT")
+        assert "that were added since" in reply.result().text
+    assert pg.count("orders WHERE id = 9") == 1
+
+
 def test_a_write_is_undone_once_even_by_two_servers(shop):
     shop.run("CREATE TABLE log (n int); INSERT INTO log VALUES (1)")
     with shop.serve(SKIP_CONFIRM=True) as one, shop.serve(SKIP_CONFIRM=True) as two:
@@ -394,16 +412,17 @@ def test_a_write_that_reads_a_table_of_the_same_name(pg):
 
 
 def test_row_security_limits_what_is_promised(pg):
-    role = f"{pg.value('SELECT current_database()')}_tenant"
-    pg.run(f"""CREATE ROLE {role} LOGIN PASSWORD 'tenant'; GRANT USAGE ON SCHEMA public TO {role};
-        GRANT ALL ON items TO {role}; ALTER TABLE items ENABLE ROW LEVEL SECURITY;
+    pg.run("""ALTER TABLE items ENABLE ROW LEVEL SECURITY;
         CREATE POLICY reads ON items FOR SELECT USING (id < 9);
         CREATE POLICY deletes ON items FOR DELETE USING (true)""")
-    sql, account = "DELETE FROM items WHERE id = 1", {"DB_USER": role, "DB_PASSWORD": "tenant"}
-    assert "It cannot be undone, because this account lacks INSERT" in preview(pg, sql, **account)
-    pg.run(f"CREATE POLICY inserts ON items FOR INSERT TO {role} WITH CHECK (id < 9)")
-    assert "except for when row security refuses that" in preview(pg, sql, **account)
-    round_trip(pg, sql, **account)
+    sql = "DELETE FROM items WHERE id = 1"
+    with pg.database.account(
+        "GRANT USAGE ON SCHEMA public TO {role}; GRANT ALL ON items TO {role}"
+    ) as account:
+        assert "It cannot be undone, because this account lacks INSERT" in preview(pg, sql, **account.env)
+        pg.run("CREATE POLICY inserts ON items FOR INSERT WITH CHECK (id < 9)")
+        assert "except for when row security refuses that" in preview(pg, sql, **account.env)
+        round_trip(pg, sql, **account.env)
 
 
 def test_the_journal_is_pruned_by_size_and_age(lite, journal):

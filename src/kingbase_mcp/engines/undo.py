@@ -203,7 +203,8 @@ class Restorer:
         lookups = []
         for parent, reference, rows in vanishing:
             child = children[reference.child]
-            if child.obstacle or child.hides_rows:
+            # Without the UPDATE privilege the parent cannot be locked, and may gain a child after we look.
+            if child.obstacle or child.hides_rows or "UPDATE" in parent.denied:
                 self._unseen_children.add(child.name)
             if not child.obstacle:
                 own, theirs = child.positions(reference.columns), parent.positions(reference.parent_columns)

@@ -8,7 +8,7 @@ from kingbase_mcp.access import Mode
 from kingbase_mcp.engines.postgres.wire.protocol import Step
 from kingbase_mcp.engines.postgres.writes.losses import Losses, count_losses, destroys, losses_of, read_whole
 from kingbase_mcp.engines.postgres.writes.plans import Plan
-from kingbase_mcp.engines.postgres.writes.reach import Event, Reach
+from kingbase_mcp.engines.postgres.writes.reach import Event
 from kingbase_mcp.engines.postgres.writes.survey import Survey
 from kingbase_mcp.engines.postgres.writes.tables import CAPTURE, Tables
 from kingbase_mcp.engines.postgres.writes.transaction import (
@@ -262,7 +262,9 @@ class CountedRun:
 
 def uncounted(found: Survey, foreign: Sequence[str], is_counting: bool) -> str:
     """Why some rows would be in no count, if that is so. `foreign` are the foreign tables that it writes."""
-    reach: Reach = found.reach
+    reach = found.reach
+    if reach.may_stop_counters:
+        return "its code may switch track_counts off"
     writes = [plan for plan in found.plans if not is_definition(plan.statement)]
     is_plain = not reach.is_open and all(plan.only_target for plan in writes)
     coded = {each.table for each in reach.tables(Event.ROWS) if each.name.lower() in reach.written_by_code}

@@ -128,6 +128,7 @@ class Reach:
     """Those of them that are deleted from or emptied."""
     may_destroy: bool = False
     """Such code may empty or drop a table."""
+    may_stop_counters: bool = False
     delete_keys: set[str] = field(default_factory=set)
     """The oids of the foreign keys that act on a delete."""
     has_compiled_code: bool = False
@@ -145,6 +146,7 @@ class Reach:
         self.written_by_code |= code.written.keys()
         self.deletes |= {name for name, verbs in code.written.items() if verbs - {"INSERT", "UPDATE"}}
         self.may_destroy |= code.has("TRUNCATE", "DROP")
+        self.may_stop_counters |= code.has("TRACK_COUNTS")
         self.is_open |= code.has("EXECUTE")
 
 

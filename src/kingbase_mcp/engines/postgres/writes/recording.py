@@ -1,7 +1,7 @@
 """Runs a write or an undo, and records its rows: for samples, the check of the commit, and a later undo."""
 
 import asyncio
-from collections.abc import AsyncIterator, Collection, Mapping, Sequence
+from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from kingbase_mcp.access import Mode
@@ -19,7 +19,15 @@ from kingbase_mcp.engines.undo import OTHER_DATABASE, Restorer
 from kingbase_mcp.engines.writing import is_definition, left_by_undo, obstacle_to_undo, stays_after_undo
 from kingbase_mcp.errors import Refusal, Unavailable
 from kingbase_mcp.model.changes import Change, Effects
-from kingbase_mcp.model.images import HAS_DDL, MOST_CAPTURED_ROWS, TOO_LARGE, Recording, TableImages, Undo
+from kingbase_mcp.model.images import (
+    HAS_DDL,
+    MOST_CAPTURED_ROWS,
+    TOO_LARGE,
+    Layout,
+    Recording,
+    TableImages,
+    Undo,
+)
 from kingbase_mcp.model.result import Budget
 
 SEARCH_MS = 5000
@@ -79,68 +87,71 @@ class Recorder:
 
     async def record(self, effects: Effects, is_promised: bool) -> None:
         """Gives `effects` its recording or the reason for none, and its changes their fingerprints."""
-        tx, run = self._tx, self.run
+        tx = self._tx
         tx.before_next(spelled(tx, self._spelling))
         parts = await self._name_whole_tables(effects.changes)
-        changes = [change for change in effects.changes if change.oid in parts]
+        changes = [(change, parts[change.oid].layout) for change in effects.changes if change.oid in parts]
         staying = stays_after_undo(
+            [(change, layout) for change, layout in changes if self._is_side_effect(parts[change.oid])],
+            [layout for change, layout in changes if change.inserted],
+        )
+        undone = [(change, layout) for change, layout in changes if change not in staying]
+        wanted = [change for change, _ in undone]
+        timeout_ms = tx.timeout_ms if is_promised else SEARCH_MS
+        failure, identity, _ = await together(
             [
-                (change, parts[change.oid].layout)
-                for change in changes
-                if self._is_side_effect(parts[change.oid])
-            ],
-            [parts[change.oid].layout for change in changes if change.inserted],
+                self._capture(wanted, parts, timeout_ms),
+                identify(self._database, tx),
+                self._add_truncated(wanted, parts),
+            ]
         )
-        wanted = [change for change in changes if change not in staying]
-        is_small = sum(change.rows for change in wanted) <= MOST_CAPTURED_ROWS
-        found = [self._to_capture(parts[change.oid], change) for change in wanted if is_small]
-        found = [each for each in found if each.part.is_readable and each.part.oid not in run.seized]
-        capture = Capture(
-            tx,
-            self._open_second,
-            self.tables,
-            str(int(run.txid) % 2**32),
-            tx.timeout_ms if is_promised else SEARCH_MS,
-        )
-        identity = asyncio.ensure_future(identify(self._database, tx))
-        await together([capture.fill(found), self._add_truncated(wanted, parts), asyncio.wait([identity])])
-        for each in found:
-            if not each.failure:
-                self.images[each.part.oid] = TableImages(
-                    each.part.layout, [*each.before.values()], [*each.after.values()]
-                )
         for change in wanted:
             images = self.images.get(change.oid)
             if images and (images.key or not self._is_by_trigger(parts[change.oid])):
                 change.fingerprints = images.fingerprints()
-        obstacles = [
-            HAS_DDL if self._has_ddl() else "",
-            effects.uncounted,
-            *(
-                f"{change.table} is a foreign table, or track_counts is off"
-                for change in effects.changes
-                if not change.oid
-            ),
-            "" if is_small else TOO_LARGE,
-            *(obstacle_to_undo(parts[change.oid].layout, change) for change in wanted),
-            *(each.failure for each in found),
-            *(
-                f"the rows of {change.table} could not be read"
-                for change in wanted
-                if change.oid not in self.images
-            ),
-            "it changes rows that are in no table here"
-            if effects.rows > sum(each.rows for each in changes)
-            else "",
-        ]
-        effects.no_undo = next(filter(None, obstacles), "")
+        effects.no_undo = next(filter(None, self._obstacles(effects, undone, failure or "")), "")
+        if not effects.no_undo and effects.rows > sum(change.rows for change, _ in changes):
+            effects.no_undo = "it changes rows that are in no table here"
         if not effects.no_undo:
-            context = self._spelling | {"txid": run.txid, "schema": tx.checked.schema or ""}
-            effects.recording = Recording(self._whole_tables(wanted, parts), identity.result(), context)
-            undone = [(change, parts[change.oid].layout) for change in wanted]
+            context = self._spelling | {"txid": self.run.txid, "schema": tx.checked.schema or ""}
+            effects.recording = Recording(self._whole_tables(wanted, parts), str(identity), context)
             effects.undo_leaves = left_by_undo(tx.checked.statements, staying, undone)
         if self._restorer:
             self._restorer.annotate(effects)
+
+    async def _capture(self, changes: Sequence[Change], parts: Mapping[str, Part], timeout_ms: int) -> str:
+        """Fills `images`. Returns why some rows are missing from them, if that is so."""
+        if sum(change.rows for change in changes) > MOST_CAPTURED_ROWS:
+            return TOO_LARGE
+        found = [
+            self._to_capture(parts[change.oid], change)
+            for change in changes
+            if parts[change.oid].is_readable and change.oid not in self.run.seized
+        ]
+        xid = str(int(self.run.txid) % 2**32)
+        await Capture(self._tx, self._open_second, self.tables, xid, timeout_ms).fill(found)
+        for each in found:
+            if not each.failure:
+                before, after = [*each.before.values()], [*each.after.values()]
+                self.images[each.part.oid] = TableImages(each.part.layout, before, after)
+        return next((each.failure for each in found if each.failure), "")
+
+    def _obstacles(
+        self, effects: Effects, undone: Sequence[tuple[Change, Layout]], failure: str
+    ) -> Iterator[str]:
+        """Why it cannot be undone, the most telling reason first. Those that do not apply are empty."""
+        if self._has_ddl():
+            yield HAS_DDL
+        yield effects.uncounted
+        for change in effects.changes:
+            if not change.oid:
+                yield f"{change.table} is a foreign table, or track_counts is off"
+        for change, layout in undone:
+            yield obstacle_to_undo(layout, change)
+        yield failure
+        for change, _ in undone:
+            if change.oid not in self.images:
+                yield f"the rows of {change.table} could not be read"
 
     async def _name_whole_tables(self, changes: Collection[Change]) -> dict[str, Part]:
         parts = await self.tables.parts([change.oid for change in changes if change.oid])

@@ -1,5 +1,6 @@
 """All that can be known of a write before it runs: its plans, its reach, and whether it is far too large."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
@@ -16,8 +17,12 @@ from kingbase_mcp.model.params import Param
 from kingbase_mcp.sql.dml import Dml, read_dml
 from kingbase_mcp.sql.lexer import PLACEHOLDER
 from kingbase_mcp.sql.references import References
+from kingbase_mcp.sql.statements import Statement
 from kingbase_mcp.sql.tree import Span
 
+_ROUTINES = ("FUNCTION", "PROCEDURE", "TRIGGER", "RULE")
+_TRIGGER_CALL = re.compile(r'\bEXECUTE\s+(?:FUNCTION|PROCEDURE)\s(?=[\w."]+\()', re.IGNORECASE)
+"""This EXECUTE builds no SQL."""
 SMALLEST_ROW_BYTES = 32
 MOST_COUNTED_TABLES = 50
 CASCADE_COUNT_MS = 2000
@@ -70,13 +75,25 @@ async def survey(tx: Transaction, may_plan: bool, targets: Sequence[Target] = ()
         elif not is_definition(statement) or statement.verb == "TRUNCATE":
             found += targets_in(code, Route.DIRECT, Event.READ if is_definition(statement) else Event.ANY)
         if not only_defines or fills_table(statement):
-            codes.append((statement, code))
+            codes.append(code)
+    new_code = _new_code(statements)
+    found += [target for code in new_code for target in targets_in(code, Route.DIRECT, Event.READ)]
+    blocks = [References.in_statement(statement) for statement in statements if statement.verb == "DO"]
     defines = any(statement.level is Mode.ADMIN for statement in statements)
-    reach = await find_reach(tx, found, [code for _, code in codes], defines)
-    for statement, code in codes:
-        if statement.verb == "DO":
-            reach.add_code(code)
+    reach = await find_reach(tx, found, codes + new_code, defines)
+    for code in blocks + new_code:
+        reach.add_code(code)
     return Survey(plans, reach)
+
+
+def _new_code(statements: Sequence[Statement]) -> list[References]:
+    """What the call defines and may then run. The catalog does not have it yet."""
+    runs = (at for at, each in enumerate(statements) if not is_definition(each) or fills_table(each))
+    return [
+        References.in_definition(_TRIGGER_CALL.sub("", each.text), each.syntax)
+        for each in statements[: max(runs, default=0)]
+        if each.verb == "CREATE" and any(token.key in _ROUTINES for token in each.tokens[:5])
+    ]
 
 
 async def too_large(tx: Transaction, found: Survey, limit: int) -> Effects | None:
