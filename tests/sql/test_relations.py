@@ -10,6 +10,7 @@ CASES = {
     "SELECT * FROM f(x, y) WITH ORDINALITY AS o (i, j), a AS x, LATERAL (TABLE b) l": {"a", "b"},
     "SELECT * FROM ROWS FROM (f(1), g(2)), (VALUES (x), (y)) v, a set, b view, ONLY (c)": {*"abc"},
     "SELECT 1 AS from, x, 2 AS into FROM a WHERE y = ARRAY[p, q] GROUP BY i, j": {"a"},
+    "SELECT 1 AS as FROM a UNION SELECT 1 AS distinct FROM b": {"a", "b"},
     "SELECT 1 FROM a WINDOW v AS (), w AS () UNION TABLE b FOR UPDATE OF x, y": {"a", "b"},
     "WITH a AS (SELECT * FROM a), w (i) AS (TABLE b) SELECT * FROM a, w": {"a", "b"},
     "WITH RECURSIVE w AS (SELECT 1 FROM a UNION SELECT 1 FROM w) SELECT * FROM w, s.w": {"a", "s.w"},
@@ -32,5 +33,5 @@ def test_relations(sql):
 
 
 def test_sqlite_has_more_ways_to_name_a_table():
-    sql = "UPDATE OR IGNORE [a] SET i = (SELECT 1 FROM 'b', `c` WHERE 1 IN d AND 2 IN (x))"
+    sql = "UPDATE OR IGNORE [a] SET i = (SELECT 1 FROM 'b', `c` WHERE 1 IN d AND 2 IN (x) AND 3 IN 'y')"
     assert relations_in(sql, SQLITE) == {*"abcd"}

@@ -136,7 +136,7 @@ def _values(call: Call) -> dict[str, str]:
         name: (value if isinstance(value, str) else json_text(value))[:LONGEST_STATEMENT]
         for name, value in given.items()
     }
-    if concerns_credentials(texts.get("sql", "")):
+    if concerns_credentials(call.statement or ""):
         return dict.fromkeys(texts, MASK)
     return {
         name: MASK if concerns_credentials(f"{name} {text}") else mask_secrets(text)

@@ -67,7 +67,9 @@ class _Reader:
             return self._read_symbol(key, at)
         level, key_at = self._levels[-1], self._tree.key
         before, after = key_at(at - 1), key_at(at + 1)
-        if before == "AS" and level.verb == "SELECT":  # Any keyword can be a column's label.
+        earlier = key_at(at - 2)
+        # Any keyword can be a column's label, even AS and DISTINCT.
+        if before == "AS" and earlier != "AS" and level.verb == "SELECT":
             return None
         if key == "SELECT":
             level.verb, level.in_list, level.in_with = key, False, False
@@ -76,7 +78,7 @@ class _Reader:
             return self._target(at + (3 if after == "OR" else 1)) if key == "UPDATE" else None
         elif (
             key == "JOIN"
-            or (key == "FROM" and level.verb and before != "DISTINCT")
+            or (key == "FROM" and level.verb and not (before == "DISTINCT" and earlier in ("IS", "NOT")))
             or (key == "USING" and level.verb in ("DELETE", "MERGE") and not level.in_list)
         ):
             # DELETE's own table is never a WITH query, and a USING after it starts a list.
@@ -94,7 +96,7 @@ class _Reader:
         elif key == "ON" and level.verb == "INDEX":
             level.verb = ""
             return self._target(at + 1)
-        elif key == "IN" and self._on_sqlite and after != "(":
+        elif key == "IN" and self._on_sqlite and self._tree.name(at + 1):
             return self._source(at + 1)
         elif key == "WITH" and not level.verb and (not level.in_list or before == "("):
             level.in_with, level.in_list = True, False
