@@ -1,17 +1,37 @@
-"""`call`: one call through the real MCP server, for a host that has no client."""
+"""`call`: one call of a tool, for a script or a host that has no client.
+
+It goes to the dispatcher as a client's call does, but not by way of MCP, whose SDK is slow to import.
+"""
 
 import sys
 from argparse import ArgumentParser, Namespace
 
+from kingbase_mcp.access import LOCAL_CALLER
 from kingbase_mcp.cli.options import settings_from
 from kingbase_mcp.cli.startup import assemble, run_service
 from kingbase_mcp.errors import SettingsError
 from kingbase_mcp.server.dispatch import Dispatcher
+from kingbase_mcp.tools.base import Decision
 
 NO_SECOND_CALL = (
     "Not run. A preview does not outlive this command, so confirmed=true cannot work here. "
     "Run it on a terminal, which asks, or with SKIP_CONFIRM=true."
 )
+
+
+class Terminal:
+    """The person at it, if there is one."""
+
+    def is_reachable(self) -> bool:
+        return bool(sys.stdin and sys.stdin.isatty())
+
+    def earlier_answer(self) -> Decision | None:
+        return None
+
+    async def ask(self, question: str, ticket: str) -> bool:
+        print(question, "Run it? [y/N] ", sep="\n\n", end="", file=sys.stderr, flush=True)
+        # Nothing else is going on, so the loop may block.
+        return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -30,36 +50,19 @@ def run(options: Namespace) -> int:
 
 
 async def _call(dispatcher: Dispatcher, tool: str | None, arguments: dict[str, str]) -> int:
-    from mcp import Client, MCPError
-    from mcp_types import ElicitRequestParams, ElicitResult, TextContent
-
-    from kingbase_mcp.server.app import build_server
-
-    async def ask(context: object, params: ElicitRequestParams) -> ElicitResult:
-        print(params.message, "Run it? [y/N] ", sep="\n\n", end="", file=sys.stderr, flush=True)
-        # Nothing else is going on, so the loop may block.
-        agreed = sys.stdin.readline().strip().lower() in ("y", "yes")
-        return ElicitResult(action="accept", content={"approve": agreed})
-
+    if not tool:
+        for listed in dispatcher.definitions(LOCAL_CALLER):
+            names, required = listed["inputSchema"]["properties"], listed["inputSchema"].get("required", ())
+            keys = (f"{name}=" if name in required else f"[{name}=]" for name in names)
+            print(" ".join([listed["name"], *keys]), f"    {listed['description']}", sep="\n")
+        return 0
     outcomes: list[str] = []
     dispatcher.observers.append(lambda call, outcome, seconds: outcomes.append(outcome))
-    person = ask if sys.stdin and sys.stdin.isatty() else None
-    server = build_server(dispatcher)
-    async with Client(server, elicitation_callback=person, validate_tool_results=False) as client:
-        if not tool:
-            for listed in (await client.list_tools()).tools:
-                names, required = listed.input_schema["properties"], listed.input_schema.get("required", ())
-                keys = (f"{name}=" if name in required else f"[{name}=]" for name in names)
-                print(" ".join([listed.name, *keys]), f"    {listed.description}", sep="\n")
-            return 0
-        try:
-            reply = await client.call_tool(tool, arguments)
-        except MCPError as error:
-            print(error.message, file=sys.stderr)
-            return 1
-    text = "\n".join(part.text for part in reply.content if isinstance(part, TextContent))
-    print(text, file=sys.stderr if reply.is_error else sys.stdout)
+    reply = await dispatcher.call_tool(
+        dispatcher.find(tool, LOCAL_CALLER), arguments, LOCAL_CALLER, Terminal()
+    )
+    print(reply.text, *reply.notes, sep="\n", file=sys.stderr if reply.failed else sys.stdout)
     if outcomes[-1:] == ["preview"]:
         print(NO_SECOND_CALL, file=sys.stderr)
         return int("confirmed" in arguments)
-    return int(reply.is_error)
+    return int(reply.failed)

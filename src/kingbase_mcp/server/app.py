@@ -8,6 +8,7 @@ from mcp import MCPError
 from mcp.server.lowlevel import Server
 
 from kingbase_mcp import NAME, __version__
+from kingbase_mcp.errors import Failure
 from kingbase_mcp.server.content import ContentHandlers
 from kingbase_mcp.server.context import Context, Elicitation, input_required, progress_reported
 from kingbase_mcp.server.dispatch import Dispatcher, caller_of
@@ -26,10 +27,10 @@ def build_server(dispatcher: Dispatcher) -> Server[Any]:
 
     async def call_tool(ctx: Context, params: types.CallToolRequestParams) -> Any:
         caller = caller_of(ctx.request)
-        if not (tool := dispatcher.tools.get(params.name)):
-            dispatcher.audit.record(dispatcher.begin(params.name[:100], caller), "refused", 0)
-            offered = ", ".join(definition["name"] for definition in dispatcher.definitions(caller))
-            raise MCPError(types.INVALID_PARAMS, f"Unknown tool {params.name[:100]!r}. There are: {offered}.")
+        try:
+            tool = dispatcher.find(params.name, caller)
+        except Failure as failure:
+            raise MCPError(types.INVALID_PARAMS, str(failure)) from None
         person = Elicitation(ctx, params) if tool.level else None
         with progress_reported(ctx) if ctx.meta and "progress_token" in ctx.meta else nullcontext():
             try:

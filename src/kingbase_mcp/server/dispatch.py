@@ -54,6 +54,13 @@ class Dispatcher:
         """The tools that this caller may use, as MCP lists them."""
         return [self._definition(tool) for tool in self.tools.values() if self._offers(tool, caller)]
 
+    def find(self, name: str, caller: Caller) -> Tool:
+        if not (tool := self.tools.get(name)):
+            self.audit.record(self.begin(name[:100], caller), "refused", 0)
+            offered = ", ".join(definition["name"] for definition in self.definitions(caller))
+            raise Failure(f"Unknown tool {name[:100]!r}. There are: {offered}.")
+        return tool
+
     def input_schema(self, tool: Tool) -> dict[str, Any]:
         schema = input_schema(tool.arguments)
         if not self._chooses_database(tool):
