@@ -47,7 +47,7 @@ jobs:
       - run: uv run pytest -n auto
 
   smoke:
-    name: The wheel on ${{ matrix.os }}
+    name: The wheel and the portable tests on ${{ matrix.os }}
     runs-on: ${{ matrix.os }}
     strategy:
       fail-fast: false
@@ -63,6 +63,9 @@ jobs:
         with: { enable-cache: false }
       - run: uv build --wheel
       - run: uvx --from dist/*.whl kingbase-mcp-server call kb_list_tables --demo
+      - run: >-
+          uv run pytest tests/sql/test_{lexer,statements,text,tree}.py
+          tests/sqlite/test_{catalog,params,tools,values}.py
 
   artefacts:
     name: Release files on ${{ matrix.os }}

@@ -8,7 +8,7 @@ from datetime import datetime
 import pytest
 
 from kingbase_mcp.server.app import MAX_MESSAGE_BYTES
-from tests.http.web import WIRES, listening, query, rpc
+from tests.http.web import HELLO, WIRES, listening, query, rpc
 from tests.support.client import eventually, read_table
 from tests.support.postgres import free_port
 
@@ -165,3 +165,16 @@ def test_stdio_starts_without_any_of_this():
     imported = subprocess.run(command, input="", capture_output=True, text=True, check=True).stderr
     assert "kingbase_mcp.transport.stdio" in imported
     assert "kingbase_mcp.transport.http" not in imported
+
+
+def test_only_the_revision_that_has_batches_may_send_them(web):
+    opened = web.post(rpc("initialize", **HELLO | {"protocolVersion": "2025-03-26"}))
+    old, notice = (
+        web.having(mcp_session_id=opened.headers["mcp-session-id"]),
+        {"jsonrpc": "2.0", "method": "notifications/initialized"},
+    )
+    assert old.post(json.dumps([notice]).encode()).status == 202
+    batch = json.dumps([query("SELECT 6 * 7"), notice, ping := rpc("ping")]).encode()
+    first, second = json.loads(old.post(batch).body)
+    assert "|42|" in first["result"]["content"][0]["text"] and second["id"] == ping["id"]
+    assert "2025-03-26" in web.opened().post(batch).problem

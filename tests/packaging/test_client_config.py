@@ -86,6 +86,7 @@ def test_an_installed_command_is_given_by_its_absolute_path(run):
     [
         ("claude-code", "mcpServers", {"type": "http", "url": URL}),
         ("cursor", "mcpServers", {"url": URL}),
+        ("devin", "mcpServers", {"url": URL}),
         ("windsurf", "mcpServers", {"serverUrl": URL}),
         ("vscode", "servers", {"type": "http", "url": URL}),
         ("opencode", "mcp", {"type": "remote", "oauth": False, "url": URL}),

@@ -7,8 +7,9 @@ import subprocess
 import sys
 
 import pytest
+from mcp import MCPError
 
-from tests.support.client import COMMAND, eventually
+from tests.support.client import COMMAND, eventually, serve
 
 HELLO = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
 
@@ -121,3 +122,41 @@ cli.main()
         assert {receive(process)["id"] for _ in range(41)} == set(range(41))
         process.stdin.close()
         assert process.wait(10) == 0
+
+
+def exchange(*lines):
+    done = subprocess.run([*COMMAND, "--demo"], input=b"".join(lines), capture_output=True, check=True)
+    return list(map(json.loads, done.stdout.splitlines()))
+
+
+def test_the_revision_that_has_batches_may_send_them():
+    opening = line(id=0, method="initialize", params=HELLO | {"protocolVersion": "2025-03-26"})
+    notice = line(method="notifications/initialized").strip()
+    batch = b"[%b]\n" % b",".join([query(1, "SELECT 6 * 7").strip(), b"7", line(id=2, method="ping").strip()])
+    with subprocess.Popen([*COMMAND, "--demo"], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        send(process, opening)
+        receive(process)
+        send(process, b"[%b]\n" % notice + batch)
+        answers = {answer["id"]: answer for answer in receive(process)}
+        send(process, b"[]\n")
+        assert "1 to 100" in receive(process)["error"]["message"]
+    assert "|42|" in answers[1]["result"]["content"][0]["text"]
+    assert answers[2]["result"] == {} and answers[None]["error"]["code"] == -32600
+
+
+def test_a_client_may_fall_back_from_discover_to_initialize():
+    meta = {
+        "io.modelcontextprotocol/protocolVersion": "2026-07-28",
+        "io.modelcontextprotocol/clientCapabilities": {},
+    }
+    answers = exchange(
+        line(id="probe", method="server/discover", params={"_meta": meta}), OPENING, query(1, "SELECT 1")
+    )
+    assert {answer["id"] for answer in answers if "result" in answer} == {"probe", 0, 1}
+
+
+@pytest.mark.parametrize(("era", "code"), [("legacy", -32002), ("auto", -32602)])
+def test_a_missing_resource_has_the_code_of_its_revision(postgres, era, code):
+    with serve(postgres.env, mode=era) as client, pytest.raises(MCPError) as raised:
+        client.ask("read_resource", "kingbase://nothing")
+    assert raised.value.code == code

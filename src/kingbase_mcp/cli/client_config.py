@@ -62,6 +62,7 @@ CLIENTS = {
     "claude-desktop": _ClaudeDesktop("claude_desktop_config.json (Settings > Developer > Edit Config)"),
     "claude-code": Client(".mcp.json", stdio_fields={"type": "stdio"}, http_fields={"type": "http"}),
     "cursor": Client("~/.cursor/mcp.json"),
+    "devin": Client("~/.config/devin/mcp_config.json"),
     "windsurf": Client("~/.codeium/windsurf/mcp_config.json", url_key="serverUrl"),
     "vscode": Client(".vscode/mcp.json", "servers", {"type": "stdio"}, {"type": "http"}),
     "opencode": _Opencode("opencode.json", "mcp", http_fields={"type": "remote", "oauth": False}),

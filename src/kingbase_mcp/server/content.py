@@ -5,6 +5,7 @@ from typing import Any
 
 import mcp_types as types
 from mcp import MCPError, UriTemplate
+from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from kingbase_mcp.errors import Failure
 from kingbase_mcp.server.context import Context
@@ -12,6 +13,8 @@ from kingbase_mcp.server.dispatch import Dispatcher, caller_of
 from kingbase_mcp.tools.base import MAX_NAME_CHARACTERS, SCHEME, Call, Render, Reply, Resource
 
 MOST_COMPLETIONS = 100
+RESOURCE_NOT_FOUND = -32002
+"""In the revisions up to 2025. Later ones have no code of their own for it."""
 Reference = types.PromptReference | types.ResourceTemplateReference
 
 
@@ -34,7 +37,11 @@ class ContentHandlers:
     async def read_resource(
         self, ctx: Context, params: types.ReadResourceRequestParams
     ) -> types.ReadResourceResult:
-        resource, variables = self._match(params.uri)
+        if not (found := self._match(params.uri)):
+            is_modern = ctx.protocol_version in MODERN_PROTOCOL_VERSIONS
+            code = types.INVALID_PARAMS if is_modern else RESOURCE_NOT_FOUND
+            raise MCPError(code, "Resource not found", {"uri": params.uri[:MAX_NAME_CHARACTERS]})
+        resource, variables = found
         call = self._dispatcher.begin(resource.uri, caller_of(ctx.request), resource.database)
         text = await self._render(call, resource.render, variables)
         contents = types.TextResourceContents(uri=params.uri, mime_type=resource.mime_type, text=text)
@@ -102,13 +109,13 @@ class ContentHandlers:
             raise MCPError(types.INVALID_PARAMS, f"database should be one of {', '.join(databases)}.")
         return name
 
-    def _match(self, uri: str) -> tuple[Resource, Mapping[str, str]]:
+    def _match(self, uri: str) -> tuple[Resource, Mapping[str, str]] | None:
         if uri in self._resources:
             return self._resources[uri], {}
         for template, resource in self._templates:
             if len(uri) <= MAX_NAME_CHARACTERS and (variables := template.match(uri)) is not None:
                 return resource, {name: str(value) for name, value in variables.items()}
-        raise MCPError(types.INVALID_PARAMS, "Resource not found", {"uri": uri[:MAX_NAME_CHARACTERS]})
+        return None
 
     async def _render(self, call: Call, render: Render, values: Mapping[str, str]) -> str:
         async def work() -> Reply:

@@ -8,7 +8,7 @@ tests/protocol/test_sdk_contract.py checks what this one relies on.
 import asyncio
 import json
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from secrets import token_hex
 from typing import Any, NamedTuple
@@ -28,6 +28,7 @@ from mcp.shared.message import ServerMessageMetadata, SessionMessage
 from mcp.shared.transport_context import TransportContext
 from mcp_types.version import LATEST_HANDSHAKE_VERSION
 from pydantic import ValidationError
+from pydantic_core import from_json, to_json
 from starlette.requests import Request
 
 from kingbase_mcp.access import Caller
@@ -36,6 +37,9 @@ from kingbase_mcp.server.app import MAX_MESSAGE_BYTES
 from kingbase_mcp.server.dispatch import caller_of
 
 TOO_LONG = f"The message is over the limit of {MAX_MESSAGE_BYTES} bytes."
+BATCH_REVISION = "2025-03-26"
+"""The only revision of MCP that has batches."""
+MOST_IN_BATCH = 100
 
 _ID = rb'"id"\s*:\s*(-?\d{1,30}|"[\w .:-]{0,100}")\s*'
 _FIRST_ID = rb"[^{]*\{[^{]*?" + _ID + rb"[,}]"
@@ -104,10 +108,31 @@ def decode(data: bytes) -> types.JSONRPCMessage:
     return message
 
 
+def split_batch(data: bytes) -> list[bytes]:
+    """Its messages, or none if `data` is no batch."""
+    if not re.match(rb"\s*\[", data):
+        return []
+    check_size(data)
+    try:
+        messages = from_json(data)
+    except ValueError as error:
+        raise Malformed(b"", types.PARSE_ERROR, str(error)) from None
+    if not 0 < len(messages) <= MOST_IN_BATCH:
+        raise Malformed(b"", types.INVALID_REQUEST, f"A batch has 1 to {MOST_IN_BATCH} messages.")
+    return list(map(to_json, messages))
+
+
+def encode_batch(answers: Iterable[types.JSONRPCMessage]) -> bytes:
+    return b"[%b]" % b",".join(map(encode, answers))
+
+
 def _diagnose(data: bytes, error: ValidationError) -> tuple[int, str]:
     problem = error.errors(include_input=False)[0]
     if problem["type"] != "json_invalid":
-        return types.INVALID_REQUEST, "Send one JSON-RPC 2.0 request at a time; batches are not supported."
+        return (
+            types.INVALID_REQUEST,
+            f"Send one JSON-RPC 2.0 message; batches belong to {BATCH_REVISION} sessions.",
+        )
     if "escape" in problem["msg"] and re.search(rb"\\u[dD][89a-fA-F]", data):
         return types.PARSE_ERROR, f"{problem['msg']}. A lone surrogate is not text."
     return types.PARSE_ERROR, problem["msg"]
@@ -192,6 +217,10 @@ class Conversation:
         self._questions: Questions = {}
         self._notifications: set[asyncio.Future[None]] = set()
 
+    @property
+    def takes_batches(self) -> bool:
+        return self._runner.connection.protocol_version == BATCH_REVISION
+
     def start(self, message: types.JSONRPCRequest, channel: Channel) -> asyncio.Task[None]:
         """A call that is cancelled sends no answer."""
 
@@ -240,6 +269,8 @@ class Conversation:
 
 class SdkLoop(UnreliableObjectStream[Any]):
     """Takes messages as a conversation does, and is both of the streams that the SDK's server runs on."""
+
+    takes_batches = False
 
     def __init__(self, server: Server[Any], send: Callable[[types.JSONRPCMessage], None]) -> None:
         self._send = send

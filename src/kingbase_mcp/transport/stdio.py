@@ -28,8 +28,9 @@ from kingbase_mcp.transport.sdk_adapter import (
     cancelled_id,
     decode,
     encode,
-    error_reply,
+    encode_batch,
     set_middleware,
+    split_batch,
 )
 
 LAST_ANSWERS_SECONDS = 2
@@ -45,14 +46,16 @@ async def serve_stdio(server: Server[Any]) -> None:
 
 
 class _Client:
-    """One that opens with `initialize` gets a conversation. The SDK's own loop serves any other."""
+    """One that sends `initialize` gets a conversation. The SDK's own loop serves any other."""
 
     def __init__(self, server: Server[Any]) -> None:
         self._server = server
         self._pipes = _Pipes(self._receive)
         self._channel = Channel(self._send)
         self._listener: Conversation | SdkLoop | None = None
+        self._earlier: Conversation | SdkLoop | None = None
         self._unanswered: set[types.RequestId | None] = set()
+        self._batches: set[asyncio.Future[Any]] = set()
 
     async def serve(self) -> None:
         async with self._pipes:
@@ -60,36 +63,63 @@ class _Client:
                 await self._pipes.ended.wait()
                 with suppress(TimeoutError):
                     async with asyncio.timeout(LAST_ANSWERS_SECONDS):
-                        while self._unanswered:
+                        while self._unanswered or self._batches:
                             await asyncio.sleep(0.005)
             finally:
-                if self._listener:
-                    await self._listener.end()
+                for listener in filter(None, [self._earlier, self._listener]):
+                    await listener.end()
 
     def _receive(self, line: bytes) -> None:
         try:
-            message = decode(line)
+            if self._listener and self._listener.takes_batches and (batch := split_batch(line)):
+                self._start_batch(batch)
+            else:
+                self._route(decode(line), self._channel)
         except Malformed as malformed:
             self._send(malformed.reply)
-            return
+
+    def _route(self, message: types.JSONRPCMessage, channel: Channel) -> asyncio.Task[None] | None:
         if isinstance(message, types.JSONRPCRequest):
             if message.id in self._unanswered:
-                self._send(
-                    error_reply(None, types.INVALID_REQUEST, f"The id {message.id!r} is still in use.")
-                )
-                return
+                raise Malformed(b"", types.INVALID_REQUEST, f"The id {message.id!r} is still in use.")
             self._unanswered.add(message.id)
-            self._listener = self._listener or self._listener_for(message)
-            self._listener.start(message, self._channel)
-        elif self._listener:
+            return self._listener_for(message).start(message, channel)
+        if self._listener:
             if isinstance(message, types.JSONRPCNotification) and message.method == CANCELLED:
                 self._unanswered.discard(cancelled_id(message))
-            self._listener.deliver(message, self._channel)
+            self._listener.deliver(message, channel)
+        return None
 
-    def _listener_for(self, opening: types.JSONRPCRequest) -> Conversation | SdkLoop:
-        if opening.method == "initialize":
-            return Conversation(self._server)
-        return SdkLoop(self._server, self._send)
+    def _start_batch(self, batch: list[bytes]) -> None:
+        answers: list[RpcResponse] = []
+        tasks = []
+
+        def collect(message: types.JSONRPCMessage) -> None:
+            if isinstance(message, RpcResponse):
+                answers.append(message)
+            else:
+                self._send(message)
+
+        def finish(done: asyncio.Future[Any]) -> None:
+            self._batches.discard(done)
+            self._unanswered.difference_update(answer.id for answer in answers)
+            if answers:
+                self._pipes.write(encode_batch(answers) + b"\n")
+
+        for data in batch:
+            try:
+                tasks.append(self._route(decode(data), Channel(collect)))
+            except Malformed as malformed:
+                answers.append(malformed.reply)
+        self._batches.add(done := asyncio.gather(*filter(None, tasks), return_exceptions=True))
+        done.add_done_callback(finish)
+
+    def _listener_for(self, request: types.JSONRPCRequest) -> Conversation | SdkLoop:
+        # A client falls back to `initialize` when a slow start has made its `server/discover` time out.
+        if request.method == "initialize" and not isinstance(self._listener, Conversation):
+            self._earlier, self._listener = self._listener, Conversation(self._server)
+        self._listener = self._listener or SdkLoop(self._server, self._send)
+        return self._listener
 
     def _send(self, message: types.JSONRPCMessage) -> None:
         if isinstance(message, RpcResponse):

@@ -23,6 +23,8 @@ from kingbase_mcp.transport.sdk_adapter import (
     accepts_event_stream,
     decode,
     encode,
+    encode_batch,
+    split_batch,
 )
 
 SESSION_HEADER = "mcp-session-id"
@@ -99,6 +101,8 @@ class Endpoints:
                     session.stream.put(item)
 
     async def _post(self, request: Request, send: Send) -> None:
+        if (batch := split_batch(await _read_json(request))) and self._session_of(request).takes_batches:
+            return await self._post_batch(batch, request, send)
         message = await _read_message(request)
         if not isinstance(message, types.JSONRPCRequest):
             self._session_of(request).deliver(message, request)
@@ -116,6 +120,20 @@ class Endpoints:
         except Rejection as rejection:
             rejection.request_id = message.id
             raise
+
+    async def _post_batch(self, batch: list[bytes], request: Request, send: Send) -> None:
+        """Its calls run one after the other, so it takes one place."""
+        session, answers = self._session_of(request), []
+        with self._admission.admit(request, session.id):
+            for message in list(map(decode, batch)):
+                if not isinstance(message, types.JSONRPCRequest):
+                    session.deliver(message, request)
+                elif not await request.is_disconnected():
+                    with session.call(message, request, can_stream=False) as outbox:
+                        answers.append(await outbox.get())
+        body = encode_batch(answer for answer in answers if isinstance(answer, RpcResponse))
+        response = Response(body, media_type="application/json") if answers else Response(status_code=202)
+        await response(request.scope, request.receive, send)
 
     async def _initialize(self, message: types.JSONRPCRequest, request: Request, send: Send) -> None:
         session = self.sessions.open(request)
@@ -137,11 +155,15 @@ async def _accept(request: Request, send: Send) -> None:
     await Response(status_code=202)(request.scope, request.receive, send)
 
 
-async def _read_message(request: Request) -> types.JSONRPCMessage:
+async def _read_json(request: Request) -> bytes:
     # No web page can send this type without asking first.
     if request.headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
         raise Rejection(415, "Send the header Content-Type: application/json.")
-    message = decode(body := await request.body())
+    return await request.body()
+
+
+async def _read_message(request: Request) -> types.JSONRPCMessage:
+    message = decode(body := await _read_json(request))
     if len(body) > MAX_INITIALIZE_BYTES and getattr(message, "method", None) == "initialize":
         raise Rejection(413, f"initialize is over the limit of {MAX_INITIALIZE_BYTES} bytes.")
     return message

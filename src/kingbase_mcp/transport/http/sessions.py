@@ -113,6 +113,10 @@ class Session:
         self._last_active = monotonic()
         self._expiry = asyncio.get_running_loop().call_later(idle_seconds, self._expire_if_idle)
 
+    @property
+    def takes_batches(self) -> bool:
+        return self._conversation.takes_batches
+
     def close(self) -> None:
         self._forget(self.id)
         self._expiry.cancel()
