@@ -8,6 +8,7 @@ import pytest
 from kingbase_mcp.policy.rules import read_policies
 from kingbase_mcp.policy.sensitive import by_comment, by_values
 from tests.support.client import COMMAND
+from tests.support.kingbase import EDITIONS, kingbase
 
 VALUES = ("11010519491231002X", "4111 1111 1111 1111", "13812345678", "ann@example.org", "$2a$10$" + "x" * 53)
 SCRIPT = f"""
@@ -46,6 +47,13 @@ def test_on_postgres(postgres, tmp_path):
         assert suggested(database.env, tmp_path / "p.toml") == EXPECTED | {("staff", "note"): "phone"}
         with database.account("GRANT SELECT (id) ON staff TO {role}") as limited:
             assert "# Not examined: 2 relations" in command(limited.env, "policy", "suggest")
+
+
+@pytest.mark.parametrize("edition", ["mysql", "v8r3"])
+def test_sampling_on_kingbase(postgres, tmp_path, edition):
+    script = f"CREATE TABLE plain (a text); INSERT INTO plain VALUES ('{VALUES[0]}')"
+    with kingbase(postgres, EDITIONS[edition], script) as stand_in:
+        assert list(suggested(stand_in.database.env, tmp_path / "p.toml").values()) == ["id_card"]
 
 
 def test_on_sqlite_with_the_hint_of_check(tmp_path):
