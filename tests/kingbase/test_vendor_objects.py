@@ -119,6 +119,13 @@ def test_descriptions_are_whole(client):
     assert "large" in client.ok("kb_describe_table", table="shirts")
 
 
+def test_packages_and_synonyms_are_described_and_found(client):
+    for name, shown in {"pay": "bonus(n number)", "public.pay.dsn": "********", "to_table": "plain"}.items():
+        assert shown in client.ok("kb_describe_table", table=name)
+    assert ".bonus(n number) package function" in client.ok("kb_search", query="bonus").lower()
+    assert "synonym" in client.ok("kb_search", query="to_hashes")
+
+
 def test_the_last_block_of_a_v8r3_package_is_judged(postgres):
     script = "INSERT INTO pg_package VALUES ('pay', 2200, 'n int;', NULL, 'DELETE FROM t;')"
     with kingbase(postgres, EDITIONS["v8r3"], script) as old, serve(old.database.env) as session:

@@ -43,6 +43,8 @@ END pay;
 /
 CREATE FUNCTION yearly(monthly NUMBER) RETURN NUMBER IS BEGIN RETURN monthly * 12; END;
 /
+CREATE FUNCTION dsn RETURN VARCHAR2 IS BEGIN RETURN 'password=hunter2'; END;
+/
 CREATE FUNCTION wrapper RETURN VARCHAR2 IS BEGIN RETURN pay.peek; END;
 /
 CREATE VIEW connection AS SELECT 'password=hunter2' AS dsn FROM dual

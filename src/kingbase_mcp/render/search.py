@@ -40,7 +40,8 @@ def describe_search(findings: SearchResult, syntax: Syntax) -> str:
 
 def _hit(hit: Hit, rows: int | None, syntax: Syntax) -> str:
     item = hit.item
-    line = qualified(item.schema, item.name, syntax)
+    names = item.name.split(".", 1) if item.kind.startswith("package ") else [item.name]
+    line = ".".join(show_name(name, syntax) for name in (item.schema, *names))
     if item.arguments is not None:
         line += f"({short_line(item.arguments, ARGUMENT_CHARACTERS)})"
     if item.kind != "table":

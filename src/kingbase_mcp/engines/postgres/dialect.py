@@ -25,6 +25,12 @@ _POSTGRES_SCHEMAS = "pg_.*|information_schema"
 _KINGBASE_SCHEMAS = f"""(?x) {_POSTGRES_SCHEMAS} | sys | sys_(catalog|hm|toast|bitmapindex|(toast_)?temp_\\d+)
     | sysaudit | sysmac | anon | perf | src_restrict | xlog_record_read | dbms_(sql|job|scheduler)
     | kdb_schedule | kb_monitor | wmsys | utl_http"""
+_EXACT_TIMES = {
+    "nls_date_format": " HH24:MI:SS",
+    "nls_timestamp_format": " HH24:MI:SS.FF6",
+    "nls_timestamp_tz_format": " HH24:MI:SS.FF6 TZH:TZM",
+}
+_TIME_OF_DAY, _SHORT_YEAR = r"(?i)\s*HH.*", r"(?i)(?<![YR])(YY|RR)(?![YR])"
 
 FLAVOURS = {
     "oracle": "Oracle or PostgreSQL",
@@ -97,6 +103,19 @@ class Dialect:
         if self.ivorysql:
             return self.mode == "oracle" and self.settings.get("ivorysql.enable_emptystring_to_null") == "on"
         return self.settings.get("ora_input_emptystr_isnull") == "on"
+
+    @cached_property
+    def exact_date_formats(self) -> dict[str, str]:
+        """Where Oracle's formats spell dates, the site's own with the parts that they leave out.
+
+        They are also how dates are read, so the order of day and month has to stay.
+        """
+        if not self.ivorysql and self.settings.get("ora_style_nls_date_format") != "on":
+            return {}
+        days = {name: re.sub(_TIME_OF_DAY, "", self.settings.get(name, "")) for name in _EXACT_TIMES}
+        return {
+            name: re.sub(_SHORT_YEAR, "RRRR", day) + _EXACT_TIMES[name] for name, day in days.items() if day
+        }
 
     @property
     def ignores_case(self) -> bool:

@@ -7,7 +7,7 @@ or ||. It avoids information_schema, which differs by mode.
 from collections.abc import Sequence
 
 from kingbase_mcp.engines.base import Catalog, TableType
-from kingbase_mcp.engines.postgres.catalog import description, inventory, statistics
+from kingbase_mcp.engines.postgres.catalog import description, inventory, packages, statistics
 from kingbase_mcp.engines.postgres.database import Postgres, Query
 from kingbase_mcp.model.result import Budget, Result
 from kingbase_mcp.model.schema import CatalogStamp, Inventory, Name, Routine, Statistics, Table, ValueMatch
@@ -116,7 +116,7 @@ class PostgresCatalog(Catalog):
         return [
             Routine(str(schema), str(own), mask_secrets(str(source).strip()), note)
             for schema, own, source, note in rows
-        ]
+        ] + await packages.definitions(self._database, name)
 
     async def _lookup_params(self, name: Name) -> tuple[str, Sequence[str]]:
         """The values for `description.TARGET`. A user's `sys_user` comes before the system's."""

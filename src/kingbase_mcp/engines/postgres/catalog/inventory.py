@@ -7,6 +7,7 @@ from sys import intern
 from typing import Any
 
 from kingbase_mcp.engines.pacing import paced
+from kingbase_mcp.engines.postgres.catalog import packages
 from kingbase_mcp.engines.postgres.catalog.description import ESTIMATED_ROWS, KIND
 from kingbase_mcp.engines.postgres.database import Postgres, Query
 from kingbase_mcp.model.schema import BODY_CHARACTERS, CatalogStamp, ForeignKey, Inventory, Item, Name
@@ -79,6 +80,7 @@ UNION ALL {_VERSIONS} pg_description WHERE objoid NOT IN (
 UNION ALL {_VERSIONS} pg_constraint WHERE contype IN ('p', 'f') AND connamespace NOT IN {_TEMPORARY}
 UNION ALL {_VERSIONS} {_LASTING_ROUTINES}
 UNION ALL {_VERSIONS} pg_auth_members
+UNION ALL {packages.VERSIONS}
 UNION ALL SELECT count(*), sum(hashtext(concat(nspname, nspowner, nspacl))) FROM pg_namespace
   WHERE oid NOT IN {_TEMPORARY}
 """
@@ -116,6 +118,7 @@ async def read(database: Postgres) -> Inventory:
         Item(schemas[schema], name, kind, comment, arguments=arguments or "", body=body or "")
         for schema, name, kind, arguments, comment, body in routines
     ]
+    functions += await packages.items(database, [str(oid) for oid in schemas])
     return Inventory([*tables.values(), *functions], len(relations) - len(tables))
 
 

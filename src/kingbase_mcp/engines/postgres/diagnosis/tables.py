@@ -20,7 +20,8 @@ SELECT rn.nspname, r.relname, r.relkind,
    WHERE indrelid = c.oid AND indisvalid AND indpred IS NULL),
   has_table_privilege(c.oid, 'SELECT') AND NOT c.relrowsecurity
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
-  JOIN pg_class r ON r.oid = {needs pg_partition_root(): coalesce(pg_partition_root(c.oid), c.oid) | c.oid}
+  JOIN pg_class r ON r.oid = {needs pg_partition_root():
+    coalesce(CAST(pg_partition_root(c.oid) AS oid), c.oid) | c.oid}
   JOIN pg_namespace rn ON rn.oid = r.relnamespace
 WHERE n.nspname = $1 AND c.relname = $2 AND c.relkind IN ('r', 'm')
 """

@@ -24,7 +24,8 @@ WHERE lower(name) IN ('server_version_num', 'standard_conforming_strings', 'jit'
   'temp_file_limit', 'client_connection_check_interval', 'tcp_user_timeout', 'tcp_keepalives_idle',
   'tcp_keepalives_interval', 'tcp_keepalives_count', 'server_encoding', 'timezone', 'intervalstyle',
   'bytea_output', 'lc_monetary', 'ivorysql.compatible_mode', 'ivorysql.enable_emptystring_to_null',
-  'ivorysql.identifier_case_switch')
+  'ivorysql.identifier_case_switch', 'ora_style_nls_date_format', 'nls_date_format', 'nls_timestamp_format',
+  'nls_timestamp_tz_format')
 """
 
 MAY_LIMIT_FILES = """

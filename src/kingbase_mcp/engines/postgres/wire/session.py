@@ -71,6 +71,7 @@ def _values(dialect: Dialect, limits: Limits) -> dict[str, str]:
     # other date styles abbreviate time zones, so that China's CST is read back as Chicago's.
     values["extra_float_digits"] = "3"
     values["datestyle"] = "ISO," + dialect.settings["datestyle"].rpartition(",")[2]
+    values |= dialect.exact_date_formats
     return {name: value for name, value in values.items() if name in dialect.settings}
 
 

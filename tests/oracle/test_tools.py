@@ -1,0 +1,115 @@
+import re
+
+import pytest
+
+from tests.oracle.conftest import PAYROLL, run
+from tests.support.client import serve
+
+EVERYTHING = "SELECT * FROM emp JOIN dept USING (deptno) ORDER BY empno"
+
+
+def test_the_model_is_told_the_dialect(client):
+    assert "in oracle mode" in client.client.instructions
+    assert "'' is NULL" in client.client.instructions
+
+
+@pytest.mark.parametrize(
+    ("sql", "value"),
+    [
+        ("SELECT NVL(note, 'none') FROM emp WHERE empno = 2", "none"),
+        ("SELECT DECODE(deptno, 10, 'ten', 'other') FROM emp WHERE empno = 1", "ten"),
+        ("SELECT TO_CHAR(ADD_MONTHS(hired, 1), 'YYYY-MM') FROM emp WHERE empno = 1", "1981-12"),
+        ("SELECT hired FROM emp WHERE empno = 1", "1981-11-17 09:30:05"),
+        ("SELECT LISTAGG(ename, ',') WITHIN GROUP (ORDER BY ename) FROM emp", "FORD,KING"),
+        ("SELECT q'[it's; DELETE]' FROM dual", "it's; DELETE"),
+        ("SELECT COUNT(*) FROM emp WHERE hired < SYSDATE AND ROWNUM <= 1", "1"),
+        ('SELECT "ORDER" FROM "EMP" WHERE sal = 3000.5', "2"),
+    ],
+)
+def test_a_read(client, sql, value):
+    assert client.rows(sql) == [[value]]
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments", "shown"),
+    [
+        ("kb_list_schemas", {}, ["public", "(1 row)"]),
+        ("kb_list_tables", {}, ["emp", "dept"]),
+        ("kb_describe_table", {"table": "EMP"}, ["varchar2(10)", "number(7,2)", "dept"]),
+        ("kb_describe_table", {"table": "emp", "format": "ddl"}, ["create table", "varchar2(10)"]),
+        ("kb_describe_table", {"table": "dept", "format": "dependents"}, ["emp"]),
+        ("kb_describe_table", {"table": "yearly"}, ["monthly * 12"]),
+        ("kb_describe_table", {"table": "pay"}, ["package public.pay", "bonus"]),
+        ("kb_describe_table", {"table": "pay.far"}, ["password=********"]),
+        ("kb_describe_table", {"table": "pay.bonus"}, ["cap(salary * rate)"]),
+        ("kb_search", {"query": "bonus"}, ["pay.bonus"]),
+        ("kb_list_constraints", {"table": "emp"}, ["foreign key"]),
+        ("kb_table_stats", {"table": "emp"}, ["5000"]),
+        ("kb_table_data", {"table": "emp", "where": "sal > 4000"}, ["king", "1 row"]),
+        ("kb_query", {"sql": "SELECT ename FROM emp WHERE sal = :1", "params": [3000.5]}, ["ford"]),
+        (
+            "kb_query",
+            {"sql": "SELECT ename FROM emp WHERE hired = $1", "params": ["1981-11-17 09:30:05"]},
+            ["king"],
+        ),
+        ("kb_explain", {"sql": "SELECT * FROM emp", "analyze": True}, ["seq scan"]),
+        ("kb_diagnose", {"check": "indexes", "sql": "SELECT * FROM emp WHERE sal = 1"}, ["index"]),
+    ],
+)
+def test_a_tool(client, tool, arguments, shown):
+    reply = client.ok(tool, **arguments).lower()
+    assert all(part in reply for part in shown), reply
+
+
+@pytest.mark.parametrize("check", ["health", "activity"])
+def test_a_diagnosis_has_no_failed_part(client, check):
+    assert "SQLSTATE" not in client.ok("kb_diagnose", check=check)
+
+
+@pytest.mark.parametrize("source", ["all_source", "user_source", "dba_views", "pg_package_body"])
+def test_the_dictionary_is_masked(client, source):
+    column = "bodysrc" if source.startswith("pg_") else "text"
+    shown = client.ok("kb_query", sql=f"SELECT {column} FROM {source} WHERE {column} LIKE '%password%'")
+    assert "password=********" in shown
+    assert "holds a credential" in client.error("kb_query", sql=f"SELECT reverse({column}) FROM {source}")
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "INSERT INTO emp (empno, ename, hired, deptno) VALUES (3, '', SYSDATE, 10)",
+        "UPDATE emp SET sal = pay.bonus(sal), hired = hired + 1, \"ORDER\" = 9, note = ''",
+        "DELETE FROM dept WHERE deptno = 10",
+        "MERGE INTO emp e USING (SELECT 1 AS n FROM dual) s ON (e.empno = s.n) "
+        "WHEN MATCHED THEN UPDATE SET sal = 1",
+    ],
+)
+def test_a_change_is_previewed_made_and_undone(oracle, sql):
+    with oracle.scratch() as database, serve(database.env | {"ACCESS_MODE": "full"}) as session:
+        run(database, PAYROLL)
+        before = session.rows(EVERYTHING)
+        session.ok("kb_execute", sql=sql)
+        assert session.rows(EVERYTHING) == before
+        done = session.ok("kb_execute", sql=sql, confirmed=True)
+        assert session.rows(EVERYTHING) != before
+        session.ok("kb_undo", id=(write := re.search(r"id=(\w+)", done)[1]))
+        session.ok("kb_undo", id=write, confirmed=True)
+        assert session.rows(EVERYTHING) == before
+
+
+def test_dates_are_whole_in_the_sites_own_format(payroll):
+    with serve(payroll.env | {"DB_OPTIONS": "-c nls_date_format=DD-MON-RR"}) as session:
+        sql = "SELECT hired FROM emp WHERE hired < CAST('01-DEC-81' AS DATE)"
+        assert session.rows(sql) == [["17-NOV-1981 09:30:05"]]
+
+
+def test_a_package_is_created_whole(oracle):
+    with oracle.scratch() as database, serve(database.env | {"ACCESS_MODE": "admin"}) as session:
+        for sql in (
+            "CREATE PACKAGE p IS FUNCTION f RETURN NUMBER; END p;",
+            "CREATE PACKAGE BODY p IS FUNCTION f RETURN NUMBER IS BEGIN RETURN 4; END; END p;",
+            "BEGIN NULL; END;",
+        ):
+            session.ok("kb_execute_ddl", sql=sql)
+            session.ok("kb_execute_ddl", sql=sql, confirmed=True)
+        assert session.rows("SELECT p.f FROM dual") == [["4"]]
