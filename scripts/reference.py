@@ -25,6 +25,7 @@ GROUPS = {
     "Files": FileSettings,
     "HTTP": HttpSettings,
 }
+NEEDS = {"files": " Needs `FILES_DIR`.", "apps": " Needs a client that shows MCP Apps."}
 
 SETTINGS_RULES = """\
 Each setting is an environment variable and, unless it is a secret, a flag: `DB_HOST` is `--db-host`.
@@ -43,6 +44,7 @@ def tools_page() -> Iterator[str]:
     yield "The descriptions are those that a model reads. [Reading](reading.md) shows the replies."
     for tool in BUILT_IN_TOOLS:
         needs = f" Needs `ACCESS_MODE={tool.level}` or higher." if tool.level else ""
+        needs += NEEDS.get(tool.needs, "")
         yield from ("", f"## {tool.name}", "", tool.description + needs)
         schema = input_schema(tool.arguments)
         if schema["properties"]:

@@ -92,7 +92,7 @@ def test_file_is_replaced_only_on_request_and_only_by_a_whole_one(postgres, expo
 def test_refusals_leave_no_file(on_sqlite, export, tmp_path):
     admin, source = on_sqlite | {"ACCESS_MODE": "admin"}, on_sqlite["DB_URL"].removeprefix("sqlite:///")
     assert "only reads" in export(admin, "DELETE FROM t RETURNING a", "-o", "out.csv", status=1)
-    assert "--format" in export(admin, "SELECT 1", "-o", "out.xlsx", status=2)
+    assert "--format" in export(admin, "SELECT 1", "-o", "out.pdf", status=2)
     assert "Cannot write" in export(admin, "SELECT 1", "-o", "missing/out.csv", status=1)
     assert "database itself" in export(admin, "SELECT 1", "-o", source, "--format=csv", "--force", status=1)
     assert "UTF-8" in export(admin, "-", "-o", "out.csv", status=2, stdin="SELECT '张'".encode("gbk"))

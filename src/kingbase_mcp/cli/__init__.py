@@ -14,7 +14,7 @@ COMMANDS = {
     "serve": "run the server (the default)",
     "check": "connect, report what is there and try each read tool; run this first",
     "call": "make one call and print the reply; with no tool, list the tools",
-    "export": "write the whole result of a read to a CSV or JSON Lines file",
+    "export": "write the whole result of a read to a CSV, JSON Lines, Excel or HTML file",
     "snapshot": "save a schema's definitions, for kb_diff to compare with later",
     "policy": "write a data policy, or show what one withholds",
     "new": "write a working server of your own to a folder",

@@ -1,24 +1,24 @@
 """`export`: the whole result of a read, streamed to a file."""
 
 import asyncio
-import os
 import re
-import shutil
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Sequence
 from concurrent.futures import wait
 from contextlib import asynccontextmanager
 from pathlib import Path
 from time import monotonic
+from typing import get_args
 
 from kingbase_mcp.access import LOCAL_CALLER
 from kingbase_mcp.cli.options import settings_from
 from kingbase_mcp.cli.startup import databases_of, open_engine, run_service
 from kingbase_mcp.engines.base import DataSource, Engine
 from kingbase_mcp.errors import Failure, Refusal, SettingsError
-from kingbase_mcp.model.result import Budget, Row
-from kingbase_mcp.render.files import Csv, JsonLines
+from kingbase_mcp.files.folder import whole_file
+from kingbase_mcp.files.output import SUFFIXES, Lines, Output, WriteBytes, output_to
+from kingbase_mcp.model.result import Budget, ChartKind, Row, TypedColumns
 from kingbase_mcp.server.dispatch import Dispatcher
 from kingbase_mcp.server.service import Service
 from kingbase_mcp.server.streams import STDERR, STDOUT, BackgroundWriter
@@ -26,20 +26,18 @@ from kingbase_mcp.settings.database import LONGEST_TIMEOUT_MS, DatabaseSettings
 from kingbase_mcp.settings.server import Settings
 from kingbase_mcp.tools.base import Call, Reply
 
-FORMATS: dict[str, type[Csv | JsonLines]] = {"csv": Csv, "jsonl": JsonLines}
-SUFFIXES = {"": "csv", ".csv": "csv", ".txt": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl"}
+FORMATS = list(dict.fromkeys(SUFFIXES.values()))
 STANDARD_STREAM = "-"
 PROGRESS_SECONDS = 0.2
 POLL_SECONDS = 0.05
 UNIT_SECONDS = {"ms": 0.001, "s": 1, "min": 60, "h": 3600, "d": 86400}
-
-WriteBytes = Callable[[bytes], object]
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("sql", metavar="SQL", help="one read, or - to take it from stdin")
     parser.add_argument("-o", "--output", required=True, metavar="FILE", help="where to write; - is stdout")
     parser.add_argument("--format", type=str.lower, choices=FORMATS, help="by default, as FILE's name ends")
+    parser.add_argument("--chart", choices=get_args(ChartKind), help="for .xlsx or .html")
     parser.add_argument("--force", action="store_true", help="replace FILE, once the export is complete")
     parser.add_argument("--param", action="append", default=[], metavar="VALUE", help="the next placeholder")
     parser.add_argument("--database", metavar="NAME", help="one of those in --config; by default the first")
@@ -48,7 +46,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(options: Namespace) -> int:
     form = options.format or SUFFIXES.get(Path(options.output).suffix.lower())
     if not form:
-        raise SettingsError("--output: end the name in .csv or .jsonl, or give --format csv or jsonl")
+        raise SettingsError("--output: end the name in .csv, .jsonl, .xlsx or .html, or give --format")
+    if options.output == STANDARD_STREAM and (options.chart or form not in ("csv", "jsonl")):
+        raise SettingsError("--output: a workbook, page or chart needs a file")
     if options.sql == STANDARD_STREAM:
         options.sql = sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape")
     if re.search("[\0\ud800-\udfff]", "".join([options.sql, *options.param])):
@@ -56,7 +56,7 @@ def run(options: Namespace) -> int:
     settings = settings_from(options)
     name, database = _database(settings, options.database)
     service = Service(settings, {name: DataSource(open_engine(database))}, (), (), ())
-    return run_service(service, _report(Dispatcher(service), options, FORMATS[form]))
+    return run_service(service, _report(Dispatcher(service), options, form))
 
 
 def _database(settings: Settings, name: str | None) -> tuple[str, DatabaseSettings]:
@@ -71,7 +71,7 @@ def _database(settings: Settings, name: str | None) -> tuple[str, DatabaseSettin
     return name, database
 
 
-async def _report(dispatcher: Dispatcher, options: Namespace, form: type[Csv | JsonLines]) -> int:
+async def _report(dispatcher: Dispatcher, options: Namespace, form: str) -> int:
     call = dispatcher.begin("export", LOCAL_CALLER)
     reply = await dispatcher.run(call, _export(call, options, form))
     report = "\n".join([reply.text, *reply.notes, ""]).encode(errors="backslashreplace")
@@ -79,7 +79,7 @@ async def _report(dispatcher: Dispatcher, options: Namespace, form: type[Csv | J
     return int(reply.failed)
 
 
-async def _export(call: Call, options: Namespace, form: type[Csv | JsonLines]) -> Reply:
+async def _export(call: Call, options: Namespace, form: str) -> Reply:
     call.statement = options.sql
     checked = await call.engine.check(options.sql, options.param)
     if checked.level:
@@ -87,50 +87,50 @@ async def _export(call: Call, options: Namespace, form: type[Csv | JsonLines]) -
     to_stdout = options.output == STANDARD_STREAM
     target, source = Path(options.output).expanduser(), call.engine.settings.sqlite_path
     shown = "stdout" if to_stdout else target
+    progress = _Progress(sys.stderr.isatty() and not (to_stdout and sys.stdout.isatty()))
+
+    async def fill(output: Output) -> list[str]:
+        def sink(columns: TypedColumns, rows: Sequence[Row]) -> None:
+            output.write(columns, rows)
+            progress.update(output)
+
+        try:
+            await call.engine.stream(checked, sink)
+            return output.finish()
+        finally:
+            call.rows = output.rows
+            progress.show("")
+
     try:
         if source and target.exists() and target.samefile(source.expanduser()):
             raise Refusal(f"{target} is the database itself. Choose another --output.")
-        async with _stdout(call.engine) if to_stdout else _whole_file(target, options.force) as write:
-            output = _Output(write, form, sys.stderr.isatty() and not (to_stdout and sys.stdout.isatty()))
-            try:
-                await call.engine.stream(checked, output.write)
-            finally:
-                call.rows = output.rows
-                output.show_progress("")
+        if to_stdout:
+            async with _stdout(call.engine) as write:
+                notes = await fill(Lines(write, form))
+        else:
+            with (
+                whole_file(target, options.force, "Choose another name, or replace it with --force.") as file,
+                output_to(file, target, form, options.chart) as output,
+            ):
+                notes = await fill(output)
     except OSError as error:
         raise Failure(f"Cannot write {shown}: {error.strerror}.") from None
-    count = f"{output.rows:,} row{'' if output.rows == 1 else 's'}"
-    return Reply(f"Wrote {count} to {shown}.", notes=tuple(output.notes()))
+    count = f"{call.rows:,} row{'' if call.rows == 1 else 's'}"
+    return Reply(f"Wrote {count} to {shown}.", notes=tuple(notes))
 
 
-class _Output:
-    def __init__(self, write: WriteBytes, form: type[Csv | JsonLines], has_terminal: bool) -> None:
-        self.rows = 0
-        self._write, self._form = write, form
-        self._writer: Csv | JsonLines | None = None
-        self._bytes = 0
-        self._began = monotonic()
-        self._shown_at = 0.0
-        self._has_terminal = has_terminal
+class _Progress:
+    def __init__(self, has_terminal: bool) -> None:
+        self._has_terminal, self._began, self._shown_at = has_terminal, monotonic(), 0.0
 
-    def write(self, columns: Sequence[str], rows: Sequence[Row]) -> None:
-        if not self._writer:
-            self._writer = self._form(columns)
-            self._write(self._writer.header.encode(self._writer.encoding))
-        lines = self._writer.lines(rows).encode()
-        self._write(lines)
-        self._bytes += len(lines)
-        self.rows += len(rows)
+    def update(self, output: Output) -> None:
         if (now := monotonic()) > self._shown_at + PROGRESS_SECONDS:
             self._shown_at = now
-            self.show_progress(f"{self.rows:,} rows, {self._bytes / 1e6:,.1f} MB, {now - self._began:.0f} s")
+            self.show(f"{output.rows:,} rows, {output.size / 1e6:,.1f} MB, {now - self._began:.0f} s")
 
-    def show_progress(self, text: str) -> None:
+    def show(self, text: str) -> None:
         if self._has_terminal:
             print(f"{text:50}", end="\r", file=sys.stderr, flush=True)
-
-    def notes(self) -> list[str]:
-        return self._writer.notes() if self._writer else []
 
 
 @asynccontextmanager
@@ -164,29 +164,3 @@ async def _time_limit(engine: Engine) -> float:
         if match := re.fullmatch(r"(\d+)(ms|s|min|h|d)", str(shown)):
             return int(match[1]) * UNIT_SECONDS[match[2]]
     return engine.settings.statement_timeout_ms / 1000
-
-
-@asynccontextmanager
-async def _whole_file(path: Path, replace: bool) -> AsyncIterator[WriteBytes]:
-    """Written beside `path`, whose name it gets only when it is complete and on the disk."""
-
-    def refuse_to_overwrite() -> None:
-        if path.exists() and not path.is_file():
-            raise Refusal(f"{path} is not a regular file. Name one, or - for stdout.")
-        if path.exists() and not replace:
-            raise Refusal(f"{path} exists. Choose another name, or replace it with --force.")
-
-    refuse_to_overwrite()
-    real = path.resolve()
-    partial = real.with_name(f"export-{os.urandom(4).hex()}.part")
-    try:
-        with partial.open("xb") as file:
-            if real.exists():
-                shutil.copymode(real, partial)
-            yield file.write
-            file.flush()
-            os.fsync(file.fileno())
-        refuse_to_overwrite()
-        partial.replace(real)
-    finally:
-        partial.unlink(missing_ok=True)

@@ -26,7 +26,8 @@ def defer_model_builds() -> None:
 def assemble(settings: Settings) -> Service:
     defer_model_builds()
     databases = {name: DataSource(open_engine(database)) for name, database in databases_of(settings).items()}
-    built_in = Service(settings, databases, BUILT_IN_TOOLS, BUILT_IN_RESOURCES, BUILT_IN_PROMPTS)
+    tools = [tool for tool in BUILT_IN_TOOLS if settings.files_dir or tool.needs != "files"]
+    built_in = Service(settings, databases, tools, BUILT_IN_RESOURCES, BUILT_IN_PROMPTS)
     if settings.config:
         from kingbase_mcp.server.configured import configured
 

@@ -10,6 +10,7 @@ Row = tuple[str | None, ...]
 TypeKind = Literal[
     "integer", "number", "boolean", "text", "date", "time", "timestamp", "json", "binary", "other"
 ]
+ChartKind = Literal["bar", "line", "pie", "scatter"]
 
 
 class ColumnType(NamedTuple):

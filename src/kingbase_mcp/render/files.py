@@ -7,6 +7,7 @@ from kingbase_mcp.model.result import Row
 from kingbase_mcp.render.table import to_json
 
 EXCEL_ROWS = 1_048_576
+EXCEL_DIGITS = 15
 _SIGNS = "=+\\-@＝＋－＠"
 _CURRENCY = "$¢-¥₠-₿￠￡￥￦"
 # Neither has room for a function's name before a bracket, or for a link to another file or program.
@@ -16,10 +17,11 @@ _AMOUNT = (
 )
 _PHONE_NUMBER = r"\+[0-9(][0-9 ().\-/]{6,}+(?:(?:x|ext\.? ?)[0-9]++)?"
 _PLAIN = f"(?:{_AMOUNT}|{_PHONE_NUMBER})"
-_FORMULA = re.compile(rf"(?!{_PLAIN}\Z)(?:[\t\r]|\s*[{_SIGNS}])")
+FORMULA = re.compile(rf"'*+(?!{_PLAIN}\Z)(?:[\t\r]|\s*[{_SIGNS}])")
+"""It gets a `'` in front. So does one that has some already, so that an import can always take one off."""
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]|\A\s| \Z|\A\Z')
 # These two look at a whole column at once, with a NUL before and after each of its values.
-_SPECIAL_START = re.compile(rf"\0(?!{_PLAIN}\0)[\0\s{_SIGNS}]")
+_SPECIAL_START = re.compile(rf"\0(?!{_PLAIN}\0)[\0\s'{_SIGNS}]")
 _DIGITS_THAT_EXCEL_CHANGES = re.compile(r"\0(?:0[0-9]+|-?[0-9]{16,}|\+[0-9][0-9.\-/]*)\0")
 _SPECIAL_ANYWHERE = ('"', ",", ";", "\t", "\r", "\n", " \0")
 
@@ -68,7 +70,7 @@ class Csv:
     def _field(self, value: str | None) -> str:
         if value is None:
             return ""
-        if _FORMULA.match(value):
+        if FORMULA.match(value):
             self._defused += 1
             value = "'" + value
         return '"' + value.replace('"', '""') + '"' if _NEEDS_QUOTES.search(value) else value

@@ -10,7 +10,7 @@ from mcp.server.lowlevel import Server
 from kingbase_mcp import NAME, __version__
 from kingbase_mcp.errors import Failure
 from kingbase_mcp.server.content import ContentHandlers
-from kingbase_mcp.server.context import Context, Elicitation, input_required, progress_reported
+from kingbase_mcp.server.context import Context, Elicitation, input_required, progress_reported, shows_apps
 from kingbase_mcp.server.dispatch import Dispatcher, caller_of
 from kingbase_mcp.server.service import Service
 from kingbase_mcp.tools.base import DecisionNeeded
@@ -23,7 +23,7 @@ def build_server(dispatcher: Dispatcher) -> Server[Any]:
     """The SDK validates a plain dict as a result too, and building its model first would only take time."""
 
     async def list_tools(ctx: Context, params: object) -> Any:
-        return {"tools": dispatcher.definitions(caller_of(ctx.request)), **UNCACHED}
+        return {"tools": dispatcher.definitions(caller_of(ctx.request), shows_apps(ctx)), **UNCACHED}
 
     async def call_tool(ctx: Context, params: types.CallToolRequestParams) -> Any:
         caller = caller_of(ctx.request)
@@ -31,6 +31,8 @@ def build_server(dispatcher: Dispatcher) -> Server[Any]:
             tool = dispatcher.find(params.name, caller)
         except Failure as failure:
             raise MCPError(types.INVALID_PARAMS, str(failure)) from None
+        if tool.needs == "apps" and not shows_apps(ctx):
+            raise MCPError(types.INVALID_PARAMS, f"{tool.name} needs a client that shows MCP Apps.")
         person = Elicitation(ctx, params) if tool.level else None
         with progress_reported(ctx) if ctx.meta and "progress_token" in ctx.meta else nullcontext():
             try:
@@ -38,13 +40,17 @@ def build_server(dispatcher: Dispatcher) -> Server[Any]:
             except DecisionNeeded as needed:
                 return input_required(needed)
         content = [{"type": "text", "text": part} for part in (reply.text, *reply.notes)]
-        return {"content": content, "isError": reply.failed, "resultType": "complete"}
+        result = {"content": content, "isError": reply.failed, "resultType": "complete"}
+        if reply.link and ctx.request:
+            link = f"Download it, with your token, from {ctx.request.base_url}{reply.link}"
+            content.append({"type": "text", "text": link})
+        return result | {"structuredContent": reply.view} if reply.view else result
 
     def input_schema(name: str) -> dict[str, Any] | None:
         return dispatcher.input_schema(dispatcher.tools[name]) if name in dispatcher.tools else None
 
     content = ContentHandlers(dispatcher)
-    return Server(
+    server: Server[Any] = Server(
         NAME,
         version=__version__,
         instructions=_instructions(dispatcher.service),
@@ -58,6 +64,8 @@ def build_server(dispatcher: Dispatcher) -> Server[Any]:
         on_get_prompt=content.get_prompt,
         on_completion=content.complete,
     )
+    server.extensions["io.modelcontextprotocol/ui"] = {}
+    return server
 
 
 def _instructions(service: Service) -> str:

@@ -8,14 +8,15 @@ from mcp import MCPError, UriTemplate
 from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from kingbase_mcp.errors import Failure
-from kingbase_mcp.server.context import Context
+from kingbase_mcp.server.context import Context, shows_apps
 from kingbase_mcp.server.dispatch import Dispatcher, caller_of
-from kingbase_mcp.tools.base import MAX_NAME_CHARACTERS, SCHEME, Call, Render, Reply, Resource
+from kingbase_mcp.tools.base import MAX_NAME_CHARACTERS, SCHEME, VIEWER_URI, Call, Render, Reply, Resource
 
 MOST_COMPLETIONS = 100
 RESOURCE_NOT_FOUND = -32002
 """In the revisions up to 2025. Later ones have no code of their own for it."""
 Reference = types.PromptReference | types.ResourceTemplateReference
+VIEWER_TYPE = "text/html;profile=mcp-app"
 
 
 class ContentHandlers:
@@ -28,6 +29,8 @@ class ContentHandlers:
 
     async def list_resources(self, ctx: Context, params: object) -> types.ListResourcesResult:
         listed = [types.Resource(uri=uri, **_about(resource)) for uri, resource in self._resources.items()]
+        if shows_apps(ctx) and any(tool.needs == "apps" for tool in self._dispatcher.tools.values()):
+            listed.append(types.Resource(uri=VIEWER_URI, name="chart viewer", mime_type=VIEWER_TYPE))
         return types.ListResourcesResult(resources=listed)
 
     async def list_templates(self, ctx: Context, params: object) -> types.ListResourceTemplatesResult:
@@ -37,6 +40,11 @@ class ContentHandlers:
     async def read_resource(
         self, ctx: Context, params: types.ReadResourceRequestParams
     ) -> types.ReadResourceResult:
+        if params.uri == VIEWER_URI:  # It holds no data, and no limit on replies may cut it.
+            from kingbase_mcp.files.viewer import app_page
+
+            page = types.TextResourceContents(uri=VIEWER_URI, mime_type=VIEWER_TYPE, text=app_page())
+            return types.ReadResourceResult(contents=[page])
         if not (found := self._match(params.uri)):
             is_modern = ctx.protocol_version in MODERN_PROTOCOL_VERSIONS
             code = types.INVALID_PARAMS if is_modern else RESOURCE_NOT_FOUND

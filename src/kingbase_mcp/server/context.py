@@ -27,6 +27,14 @@ FORM = {
 }
 
 
+def shows_apps(ctx: Context) -> bool:
+    if not (capabilities := ctx.session.client_capabilities) or not capabilities.extensions:
+        return False
+    from mcp.server.apps import client_supports_apps  # Imported here to keep the start quick.
+
+    return client_supports_apps(ctx)
+
+
 @contextmanager
 def progress_reported(ctx: Context) -> Iterator[None]:
     """Tells the client every second that the call goes on, which keeps some from giving up."""

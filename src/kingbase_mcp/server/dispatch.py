@@ -19,6 +19,7 @@ from kingbase_mcp.server.audit import Audit, note_relations
 from kingbase_mcp.server.service import Observer, Service
 from kingbase_mcp.tools.base import (
     MAX_SQL_CHARACTERS,
+    VIEWER_URI,
     Arguments,
     Call,
     DecisionNeeded,
@@ -50,9 +51,10 @@ class Dispatcher:
         self.observers: list[Observer] = [self.audit.record, *service.observers]
         self._default = next(iter(service.databases))
 
-    def definitions(self, caller: Caller) -> list[dict[str, Any]]:
+    def definitions(self, caller: Caller, shows_apps: bool = False) -> list[dict[str, Any]]:
         """The tools that this caller may use, as MCP lists them."""
-        return [self._definition(tool) for tool in self.tools.values() if self._offers(tool, caller)]
+        tools = (tool for tool in self.tools.values() if shows_apps or tool.needs != "apps")
+        return [self._definition(tool) for tool in tools if self._offers(tool, caller)]
 
     def find(self, name: str, caller: Caller) -> Tool:
         if not (tool := self.tools.get(name)):
@@ -168,15 +170,16 @@ class Dispatcher:
         return tool.level <= min(caller.mode, max(databases[name].settings.access_mode for name in names))
 
     def _definition(self, tool: Tool) -> dict[str, Any]:
-        reads = tool.level is Mode.READONLY
-        return {
+        reads = not tool.level and tool.needs != "files"
+        viewer = {"_meta": {"ui": {"resourceUri": VIEWER_URI}}} if tool.needs == "apps" else {}
+        return viewer | {
             "name": tool.name,
             "title": tool.title,
             "description": tool.description,
             "inputSchema": self.input_schema(tool),
             "annotations": {
                 "readOnlyHint": reads,
-                "destructiveHint": not (reads or tool.only_adds),
+                "destructiveHint": bool(tool.level) and not tool.only_adds,
                 "idempotentHint": reads,
                 "openWorldHint": False,
             },

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
 from time import perf_counter
-from typing import Annotated, Any, NamedTuple, Protocol, TypeVar, get_type_hints
+from typing import Annotated, Any, Literal, NamedTuple, Protocol, TypeVar, get_type_hints
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, WithJsonSchema
 
@@ -17,7 +17,7 @@ from kingbase_mcp.errors import Refusal
 from kingbase_mcp.model.params import Param, json_text, read_json
 from kingbase_mcp.model.result import Budget, Result
 from kingbase_mcp.render.table import as_table
-from kingbase_mcp.settings.server import StateSettings
+from kingbase_mcp.settings.server import Settings
 from kingbase_mcp.sql.relations import relations_in
 
 MAX_SQL_CHARACTERS = 2_000_000
@@ -29,6 +29,7 @@ Offset = Annotated[int, Field(ge=0, le=2**53, description="Rows to skip")]
 
 SCHEME = "kingbase://"
 """That of the built-in resources."""
+VIEWER_URI = "ui://kingbase/chart"
 
 
 class Reply(NamedTuple):
@@ -38,6 +39,10 @@ class Reply(NamedTuple):
     notes: tuple[str, ...] = ()
     """Sent apart from the text, which may be JSON."""
     failed: bool = False
+    link: str = ""
+    """Where on this HTTP server a file can be downloaded."""
+    view: Mapping[str, object] | None = None
+    """What the chart viewer draws. It is for the user, and not for the model."""
 
 
 class Decision(NamedTuple):
@@ -84,7 +89,7 @@ class Call:
     database: str
     engine: Engine
     databases: Mapping[str, DataSource]
-    state: StateSettings
+    state: Settings
     began: float = field(default_factory=perf_counter)
     write_flow: Writes | None = None
     """Only a tool that may write has it."""
@@ -141,6 +146,8 @@ class Arguments(BaseModel):
     model_config = ConfigDict(extra="forbid", defer_build=True)
 
 
+Need = Literal["files", "apps"]
+"""FILES_DIR, or a client that shows MCP Apps."""
 CallBody = Callable[[Call, Any], Awaitable[T]]
 """The body of a tool, a resource or a prompt."""
 Run = CallBody[Reply]
@@ -159,16 +166,20 @@ class Tool:
     """The one that it is tied to. Otherwise the caller chooses."""
     only_adds: bool = False
     """It writes, but changes nothing that is there."""
+    needs: Need | None = None
+    """Without that, it is not offered."""
     on_sqlite: "Tool | None" = None
     """Offered in its place where every database is SQLite, to which less applies."""
 
 
-def tool(name: str, title: str, level: Mode = Mode.READONLY) -> Callable[[Run], Tool]:
+def tool(
+    name: str, title: str, level: Mode = Mode.READONLY, needs: Need | None = None
+) -> Callable[[Run], Tool]:
     """Declares `async def run(call, args)` as a tool. Its docstring is what a model reads."""
 
     def declare(run: Run) -> Tool:
         description = " ".join((inspect.getdoc(run) or "").split())
-        return Tool(name, title, description, get_type_hints(run)["args"], run, level)
+        return Tool(name, title, description, get_type_hints(run)["args"], run, level, needs=needs)
 
     return declare
 

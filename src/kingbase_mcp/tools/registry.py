@@ -1,11 +1,13 @@
 """The built-in tools, in the order in which they are listed."""
 
+from kingbase_mcp.tools.chart import chart
 from kingbase_mcp.tools.describe_table import describe
 from kingbase_mcp.tools.diagnose import diagnose
 from kingbase_mcp.tools.diff import diff
 from kingbase_mcp.tools.execute import execute
 from kingbase_mcp.tools.execute_ddl import execute_ddl
 from kingbase_mcp.tools.explain import explain
+from kingbase_mcp.tools.export import export
 from kingbase_mcp.tools.list_constraints import list_constraints
 from kingbase_mcp.tools.list_indexes import list_indexes
 from kingbase_mcp.tools.list_schemas import list_schemas
@@ -29,6 +31,8 @@ BUILT_IN_TOOLS = (
     explain,
     diagnose,
     diff,
+    chart,
+    export,
     execute,
     execute_ddl,
     undo,
