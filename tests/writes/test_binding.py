@@ -207,7 +207,7 @@ def test_a_write_of_no_row_is_not_put_to_anybody(shop):
 
 
 def test_every_row_is_said_of_a_table_with_many_partitions(pg):
-    if pg.database.version < 110000:
+    if pg.database.version < 11:
         pytest.skip("there are no hash partitions")
     parts = (
         f"CREATE TABLE p{n} PARTITION OF p FOR VALUES WITH (MODULUS 40, REMAINDER {n})" for n in range(40)

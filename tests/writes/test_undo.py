@@ -102,7 +102,7 @@ def test_rows_that_traded_unique_values(shop):
 
 
 def test_identity_generated_columns_and_partitions(pg):
-    if pg.database.version < 120000:
+    if pg.database.version < 12:
         pytest.skip("there are no generated columns")
     pg.run("""CREATE TABLE e (id int GENERATED ALWAYS AS IDENTITY, day int, twice int GENERATED
       ALWAYS AS (day * 2) STORED,

@@ -102,7 +102,7 @@ class Schema:
         columns = "".join(f", {name} {kind}" for name, kind in self.columns[table].items())
         key = f"{random.choice(['int', 'integer'])} {'PRIMARY KEY' * has_key}"
         ending = "WITHOUT ROWID" if is_sqlite and has_key and is_special else ""
-        if not is_sqlite and is_special and self.shop.database.version >= 150000:
+        if not is_sqlite and is_special and self.shop.database.version >= 15:
             ending = f"""PARTITION BY RANGE (id); CREATE TABLE {table}_low PARTITION OF {table}
                 FOR VALUES FROM (0) TO (50); CREATE TABLE {table}_rest PARTITION OF {table} DEFAULT"""
         rows = [self._row(table, n) for n in range(1, 9)]
