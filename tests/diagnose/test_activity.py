@@ -55,6 +55,21 @@ def test_who_blocks_whom(database):
     )
 
 
+def test_identical_waiters_share_a_line(database):
+    with ExitStack() as stack, ThreadPoolExecutor() as threads:
+        holder, *waiters = [stack.enter_context(database.connect()) for _ in range(5)]
+        holder.run("BEGIN; LOCK u")
+        for waiter, sql in zip(waiters, ["TABLE u"] * 3 + ["SELECT a FROM u"], strict=True):
+            threads.submit(waiter.run, sql)
+        try:
+            eventually(lambda: database.value("SELECT count(*) FROM pg_locks WHERE NOT granted") == "4")
+            report = look(database)
+        finally:
+            holder.run("ROLLBACK")
+    assert "holds up 4" in report and report.count("waits for") == 2
+    assert re.search(r"\n  - 3 alike \(also \d+, \d+\): pid .*TABLE u", report)
+
+
 def test_without_privileges_the_tree_has_no_sql(database):
     with database.account("SELECT") as nobody, chain(database) as (_, _, third):
         report = look(nobody)

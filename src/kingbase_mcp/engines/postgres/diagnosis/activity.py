@@ -1,6 +1,7 @@
 """What the other sessions are doing, and who waits for whom."""
 
 from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from kingbase_mcp.engines.postgres.database import Query
@@ -10,6 +11,7 @@ from kingbase_mcp.model.report import CRITICAL, NOTICE, WARNING, duration
 
 LONG_SECONDS = 60
 SQL_CHARACTERS = 200
+MOST_FOLDED_PIDS = 5
 PREPARED = "0"
 """What stands for a prepared transaction among the pids that block."""
 
@@ -95,9 +97,7 @@ def _add_waits(context: DiagnosticContext, sessions: dict[str, _Backend]) -> set
             below = [pid for pid in waiters.get(path[-1], ()) if pid not in placed]
             placed.update(below)
             paths += [(*path, pid) for pid in below]
-        context.report.waits += [
-            (len(path) - 1, _describe(context, sessions.get(path[-1], root))) for path in sorted(paths)
-        ]
+        context.report.waits += _tree_lines(context, paths, {root.pid: root} | sessions)
         blocked = {*waiters[root.pid], *(path[-1] for path in paths[1:])}
         longest = max(float(sessions[pid].state_seconds or 0) for pid in blocked)
         context.report.add(
@@ -108,6 +108,24 @@ def _add_waits(context: DiagnosticContext, sessions: dict[str, _Backend]) -> set
             len(blocked),
         )
     return placed
+
+
+def _tree_lines(
+    context: DiagnosticContext, paths: Sequence[tuple[str, ...]], sessions: dict[str, _Backend]
+) -> Iterator[tuple[int, str]]:
+    """Waiters that hold nobody up and are alike share the line of the one that has waited longest."""
+    parents = {path[:-1] for path in paths}
+    groups: dict[object, list[tuple[str, ...]]] = {}
+    for path in paths:
+        own = sessions[path[-1]]
+        likeness = path[:-1], own.user, own.other_database, own.application, own.wanted, own.sql
+        groups.setdefault(path if path in parents else likeness, []).append(path)
+    for first, *others in sorted(groups.values()):
+        line = _describe(context, sessions[first[-1]])
+        pids = ", ".join(path[-1] for path in others[:MOST_FOLDED_PIDS]) + ", …" * bool(
+            others[MOST_FOLDED_PIDS:]
+        )
+        yield len(first) - 1, f"{len(others) + 1} alike (also {pids}): {line}" if others else line
 
 
 def _describe(context: DiagnosticContext, session: _Backend) -> str:

@@ -15,6 +15,7 @@ from kingbase_mcp.engines.postgres.diagnosis.candidates import (
 )
 from kingbase_mcp.engines.postgres.diagnosis.context import DiagnosticContext
 from kingbase_mcp.engines.postgres.diagnosis.planner import Planner
+from kingbase_mcp.engines.postgres.diagnosis.ranges import add_ranges
 from kingbase_mcp.engines.postgres.plan_tree import PlanNode
 from kingbase_mcp.engines.postgres.wire.protocol import Step
 from kingbase_mcp.errors import DatabaseError
@@ -71,7 +72,10 @@ class Advisor:
         plan = _root(result)
         cost = plan["Total Cost"]
         scans = await read_scans(self._context, plan, bool(planner.placeholders))
-        options = [candidates(scan) for scan in scans if self._is_large(scan)]
+        scans = list(filter(self._is_large, scans))
+        for scan in scans:
+            add_ranges(self._context, scan)
+        options = list(map(candidates, scans))
         costed: list[Suggestion] = []
         if self._extension:
             try:

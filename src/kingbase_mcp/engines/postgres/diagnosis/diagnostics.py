@@ -11,6 +11,7 @@ from kingbase_mcp.engines.postgres.diagnosis import (
     index_health,
     key_health,
     recorded,
+    routine_health,
     server_health,
     table_health,
 )
@@ -133,6 +134,8 @@ CHECKS = (
     table_health.constraints,
     key_health.sequences,
     key_health.integer_keys,
+    key_health.lagging_sequences,
+    routine_health.routines,
 )
 
 

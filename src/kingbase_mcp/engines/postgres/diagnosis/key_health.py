@@ -1,17 +1,19 @@
-"""Sequences and integer keys that are near their last value."""
+"""Sequences and integer keys that are near their last value, and sequences that are behind their columns."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 
-from kingbase_mcp.engines.postgres.diagnosis.context import DiagnosticContext, Rows, check
+from kingbase_mcp.engines.postgres.diagnosis.context import PAGE, DiagnosticContext, Rows, check
 from kingbase_mcp.engines.postgres.wire.protocol import Step
 from kingbase_mcp.model.report import CRITICAL, WARNING
+from kingbase_mcp.sql.quoting import quote_literal
 
 _NEAR_THE_END = 0.75
 _BIGINT_MAX = 2**63 - 1
 _READS_A_TRANSACTION = 500
 """Each read keeps a lock, and thousands at once would fill the lock table that all sessions share."""
 _MOST_KEYS = 500
+_SCANNED_BYTES = 2**20
 
 _SEQUENCES = """
 SELECT n.nspname, c.relname, c.oid,
@@ -59,6 +61,71 @@ WHERE k.contype = 'p' AND cardinality(k.conkey) = 1 AND c.relkind = 'r' AND c.oi
   {{needs pg_attribute.attidentity: AND CAST(a.attidentity AS int4) = 0 | }}
 ORDER BY greatest(c.reltuples, pg_stat_get_live_tuples(c.oid)) DESC LIMIT {_MOST_KEYS + 1}
 """
+
+# Columns that take a sequence's values as they are, and whose last value is quick to find.
+_NUMBERED_COLUMNS = f"""
+SELECT n.nspname, c.relname, a.attname, sn.nspname, s.relname,
+  {{needs pg_sequence: (SELECT concat_ws(',', seqincrement, seqmin, seqmax, CAST(seqcycle AS text))
+    FROM pg_sequence WHERE seqrelid = s.oid) | 'increment_by, min_value, max_value, is_cycled'}},
+  has_schema_privilege(n.oid, 'USAGE') AND has_column_privilege(c.oid, a.attnum, 'SELECT')
+    AND NOT c.relrowsecurity AND has_schema_privilege(sn.oid, 'USAGE')
+    AND has_table_privilege(s.oid, 'SELECT')
+FROM ({_FILLED}) f JOIN pg_class s ON s.oid = f.source JOIN pg_namespace sn ON sn.oid = s.relnamespace
+  JOIN pg_class c ON c.oid = f.relid JOIN pg_namespace n ON n.oid = c.relnamespace
+  JOIN pg_attribute a ON a.attrelid = c.oid AND a.attnum = f.attnum
+  LEFT JOIN pg_attrdef d ON d.adrelid = c.oid AND d.adnum = a.attnum
+WHERE s.relkind = 'S' AND c.relkind IN ('r', 'p') AND a.attinhcount = 0
+  AND (c.relpersistence = 'p' OR (c.relpersistence = 'u' AND NOT pg_is_in_recovery()))
+  AND a.atttypid IN (CAST('int2' AS regtype), CAST('int4' AS regtype), CAST('int8' AS regtype),
+    CAST('numeric' AS regtype))
+  AND (d.oid IS NULL OR lower(CAST(d.adbin AS text)) LIKE '_funcexpr%' AND lower(CAST(d.adbin AS text))
+    NOT LIKE '%opexpr%')
+  AND NOT EXISTS (SELECT 1 FROM pg_inherits JOIN pg_class k ON k.oid = inhrelid
+    WHERE inhparent = c.oid AND k.relkind = 'f')
+  AND (EXISTS (SELECT 1 FROM pg_index WHERE indrelid = c.oid AND indisunique AND indpred IS NULL
+      AND split_part(CAST(indkey AS text), ' ', 1) = CAST(a.attnum AS text))
+    OR NOT c.relhassubclass AND c.relpages * {PAGE} < {_SCANNED_BYTES})
+ORDER BY 1, 2, 3
+"""
+
+
+@check("sequences behind their columns", _NUMBERED_COLUMNS)
+async def lagging_sequences(context: DiagnosticContext, rows: Rows) -> None:
+    rows = context.of_users(rows)
+    readable = [row for row in rows if row[-1] == "t"]
+    if hidden := len(rows) - len(readable):
+        context.report.unseen.append(
+            f"the last ids of {hidden} columns (no SELECT privilege, or row security)"
+        )
+    found = await _first_rows(context, [_lag_query(context, row) for row in readable])
+    for (schema, table, column, *sequence, _, _), (following, last, is_taken) in zip(
+        readable, found, strict=True
+    ):
+        if last:
+            name, holder = context.name(*sequence), context.name(schema, table)
+            extreme = "max" if float(last) >= float(following) else "min"
+            literal = quote_literal(name, context.dialect.syntax)
+            context.report.add(
+                CRITICAL if is_taken == "t" else WARNING,
+                "sequence behind its column (inserts will repeat ids)",
+                f"{name} gives {following} next, and {holder}.{context.name(column)} has {last}",
+                f"SELECT setval({literal}, CAST({extreme}({context.name(column)}) AS bigint)) FROM {holder};",
+                abs(float(last) - float(following)),
+            )
+
+
+def _lag_query(context: DiagnosticContext, row: Sequence[str]) -> str:
+    """The sequence's next value, the column's last one if that is still ahead, and whether they clash."""
+    table, column, sequence = context.name(*row[:2]), f"t.{context.name(row[2])}", context.name(*row[3:5])
+    return f"""
+SELECT following, CASE WHEN cycles THEN NULL
+    WHEN step > 0 THEN (SELECT max({column}) FROM {table} t WHERE {column} BETWEEN s.following AND s.high)
+    ELSE (SELECT min({column}) FROM {table} t WHERE {column} BETWEEN s.low AND s.following) END,
+  EXISTS (SELECT 1 FROM {table} t WHERE {column} = s.following)
+FROM (SELECT CASE WHEN NOT called THEN given WHEN CAST(given AS numeric) + step BETWEEN low AND high
+    THEN given + step END AS following, step, low, high, cycles
+  FROM (SELECT last_value, is_called, {row[5]} FROM {sequence})
+    q(given, called, step, low, high, cycles)) s"""
 
 
 @check("sequences", _SEQUENCES, _NARROW_COLUMNS)

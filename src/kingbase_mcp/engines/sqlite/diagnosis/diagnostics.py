@@ -6,6 +6,7 @@ from contextlib import closing
 from functools import partial
 
 from kingbase_mcp.engines.base import Diagnostics, Engine
+from kingbase_mcp.engines.date_ranges import TOPIC, date_range
 from kingbase_mcp.engines.index_rules import SMALL_TABLE_ROWS
 from kingbase_mcp.engines.sqlite.connection import authorize
 from kingbase_mcp.engines.sqlite.diagnosis.health import CHECKS, DAMAGE, create_index, examine
@@ -15,6 +16,7 @@ from kingbase_mcp.engines.sqlite.pool import ReaderPool
 from kingbase_mcp.errors import DatabaseError, Failure, Refusal
 from kingbase_mcp.model.params import Param
 from kingbase_mcp.model.report import CRITICAL, NOTICE, WARNING, Finding, Report
+from kingbase_mcp.sql.lexer import STRING
 from kingbase_mcp.sql.statements import Statement
 
 _INSTEAD = "Use check=health, or check=indexes with sql."
@@ -63,6 +65,7 @@ class SqliteDiagnostics(Diagnostics):
 
 _MOST_COLUMNS, _MOST_EQUALITIES, _MOST_ROUNDS = 200, 3, 3
 _WORTHWHILE_SHARE = 0.1
+_UNITS = {"%Y": "year", "%Y-%m": "month", "%Y-%m-%d": "day"}
 _TOPIC = "missing index (estimate, from the plan and a sample)"
 
 
@@ -79,7 +82,28 @@ def _advise(statement: Statement, params: Sequence[Param], connection: sqlite3.C
             trial for trial in _candidates(sandbox, singles[-_MOST_COLUMNS:]) if not sandbox.has_index(trial)
         ]
         steps = sandbox.plan(trials, with_statistics=True).steps if trials else {}
-        return [finding for trial, step in steps.items() for finding in _judge(sandbox, trial, step)]
+        findings = [finding for trial, step in steps.items() for finding in _judge(sandbox, trial, step)]
+        return [*_ranges(sandbox, statement, singles), *findings]
+
+
+def _ranges(sandbox: Sandbox, statement: Statement, singles: Sequence[Trial]) -> Iterator[Finding]:
+    """For `date(created) = '2024-05-01'`, and the same with strftime()."""
+    tree = statement.span().tree
+    for at, token in enumerate(tree.tokens):
+        if token.key not in ("DATE", "STRFTIME") or tree.key(at + 1) != "(":
+            continue
+        arguments, rest = tree.inside(at + 1).split(","), tree.span(tree.closer(at + 1) + 1)
+        form = "".join(each.name for each in arguments[:-1]) if token.key == "STRFTIME" else "%Y-%m-%d"
+        is_plain = len(arguments) == (1 if token.key == "DATE" else 2) and form in _UNITS
+        if not (is_plain and rest.take("=", "==") and rest.first.kind is STRING):
+            continue
+        column, value = arguments[-1], rest.take_node().name
+        for single in (each for each in singles if each.columns[0].lower() == column.name.lower()):
+            if fix := date_range(column.text, _UNITS[form], value):
+                if not sandbox.has_index(single):
+                    fix += f", after {create_index(single.table, list(single.columns))}"
+                evidence = f"{single.table}.{single.columns[0]}, if it holds ISO text with no time zone"
+                yield Finding(WARNING, TOPIC, evidence, fix)
 
 
 def _candidates(sandbox: Sandbox, singles: Sequence[Trial]) -> Iterator[Trial]:

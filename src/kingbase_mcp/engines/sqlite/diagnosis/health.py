@@ -1,5 +1,6 @@
 """The health checks of a file."""
 
+import re
 import sqlite3
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -129,6 +130,36 @@ def _foreign_keys(connection: sqlite3.Connection, table: Relation) -> Iterator[F
         )
 
 
+def _views_and_triggers(connection: sqlite3.Connection) -> Iterator[Finding]:
+    """SQLite looks their names up only when it compiles a statement that uses them."""
+    query = "SELECT DISTINCT type, tbl_name FROM sqlite_master WHERE type IN ('view', 'trigger')"
+    for kind, name in connection.execute(query).fetchall():
+        with unless_unreadable():
+            for sql in _uses_of(connection, kind, name):
+                try:
+                    connection.execute(f"EXPLAIN {sql}").close()
+                except sqlite3.OperationalError as error:
+                    # A missing function or collation may be one that the application registers.
+                    if re.match("no such (table|column)|table .* has no column", str(error)):
+                        subject = f"{'view' if kind == 'view' else 'a trigger on'} {show(name)}"
+                        yield Finding(
+                            WARNING, "view or trigger that names something missing", f"{subject}: {error}"
+                        )
+
+
+def _uses_of(connection: sqlite3.Connection, kind: str, name: str) -> list[str]:
+    table = quote_name(name, SQLITE)
+    if kind == "view":
+        return [f"SELECT * FROM {table}"]
+    columns = connection.execute("SELECT name FROM pragma_table_info(?)", [name]).fetchall()
+    assignments = ", ".join(f"{quote_name(column, SQLITE)} = NULL" for (column,) in columns)
+    return [
+        f"INSERT INTO {table} DEFAULT VALUES",
+        f"UPDATE {table} SET {assignments}",
+        f"DELETE FROM {table}",
+    ]
+
+
 def _integrity(connection: sqlite3.Connection) -> Iterator[Finding]:
     if connection.execute("PRAGMA writable_schema").fetchall() == [(1,)]:  # The reader had to set it.
         yield Finding(CRITICAL, DAMAGE, "sqlite_master has a definition that this SQLite cannot parse")
@@ -165,6 +196,7 @@ CHECKS: dict[str, Callable[[sqlite3.Connection], Iterator[Finding]]] = {
     "statistics": _statistics,
     "integer keys": _keys,
     "foreign keys": partial(_by_table, "foreign keys", _foreign_keys),
+    "views and triggers": _views_and_triggers,
     "integrity": _integrity,
 }
 
