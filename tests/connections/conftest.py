@@ -25,4 +25,5 @@ def home(tmp_path, monkeypatch):
     """So that nobody's own .pgpass or root.crt is read."""
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.delenv("PGPASSFILE", raising=False)
+    monkeypatch.delenv("KINGBASE_PASSFILE", raising=False)
     return tmp_path

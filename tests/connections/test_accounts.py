@@ -45,7 +45,7 @@ def test_a_password_file_is_read_as_editors_save_it_and_at_each_login(without_pa
         assert client.rows("SELECT 1") == [["1"]]
 
 
-@pytest.mark.parametrize("name", [".pgpass", "elsewhere"])
+@pytest.mark.parametrize("name", [".pgpass", ".kbpass", "PGPASSFILE", "KINGBASE_PASSFILE"])
 def test_the_first_matching_line_of_pgpass_is_used(server, without_password, home, monkeypatch, name):
     escaped = "".join(f"\\{character}" for character in PASSWORD)
     lines = [
@@ -56,8 +56,8 @@ def test_the_first_matching_line_of_pgpass_is_used(server, without_password, hom
         "*:*:*:*:no",
     ]
     (home / name).write_bytes("\r\n".join(lines).encode())
-    if name != ".pgpass":
-        monkeypatch.setenv("PGPASSFILE", str(home / name))
+    if name.isupper():
+        monkeypatch.setenv(name, str(home / name))
     (home / name).chmod(0o644)
     assert "chmod 600" in status(without_password)["error"]
     (home / name).chmod(0o600)

@@ -87,9 +87,10 @@ def test_a_client_certificate_logs_in(env):
     assert status(env | files | {"DB_USER": "holder", "DB_PASSWORD": ""})["user"] == "holder"
 
 
-def test_the_ca_is_found_in_libpqs_place(env, cluster, home):
-    (home / ".postgresql").mkdir()
-    (home / ".postgresql/root.crt").write_bytes((cluster.data / "right.crt").read_bytes())
+@pytest.mark.parametrize("folder", [".postgresql", ".kingbase"])
+def test_the_ca_is_found_in_a_clients_usual_place(env, cluster, home, folder):
+    (home / folder).mkdir()
+    (home / folder / "root.crt").write_bytes((cluster.data / "right.crt").read_bytes())
     assert status(env | {"DB_SSLMODE": "verify-full"})["TLS"].startswith("TLSv1.")
 
 

@@ -25,6 +25,8 @@ class Rejected(Exception):
 class Translator:
     def __init__(self, edition, upper_names):
         self.edition, self.upper_names = edition, upper_names
+        self.faults = []
+        """Further rewrites, for a server that does not do what is documented."""
         self.is_old = edition.mode is None
         self.mode = mode = edition.mode or "oracle"
         self.empty_is_null = edition.settings.get("ora_input_emptystr_isnull") == "on"
@@ -44,7 +46,7 @@ class Translator:
         try:
             if self.mode == "sqlserver" and (bare := re.search(BARE_TRANSACTION_WORD, sql.partition("$")[0])):
                 raise Rejected(bare[1])
-            for pattern, replacement in REWRITES.get(self.mode, ()):
+            for pattern, replacement in [*REWRITES.get(self.mode, ()), *self.faults]:
                 sql = re.sub(pattern, replacement, sql)
             if self.is_old:  # These fold the name that they are given.
                 sql = re.sub(r"\w+\.(to_reg\w+)\(\$1\)", r"coalesce(\1($1), \1(quote_ident(upper($1))))", sql)

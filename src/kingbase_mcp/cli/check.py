@@ -58,7 +58,7 @@ async def _check_all(service: Service) -> int:
         print(f"\n{name}")
         try:
             engine = database.engine_for(LOCAL_CALLER)
-            await _describe(engine)
+            failures += await _describe(engine)
             if not service.settings.policy_file and (found := (await survey(engine, sample=False)).suspects):
                 _show("policy", hint(found))
             failures += await _prepare_declared(service, name, engine)
@@ -71,13 +71,15 @@ async def _check_all(service: Service) -> int:
     return int(failures > 0)
 
 
-async def _describe(engine: Engine) -> None:
+async def _describe(engine: Engine) -> int:
+    """Returns how many of the server's trials failed."""
     status = await engine.status() | {"access mode": str(engine.settings.access_mode)}
     try:
         status |= await engine.review()
     finally:
         for label, text in status.items():
             _show(label, text)
+    return sum(text.startswith("FAILED") for text in status.values())
 
 
 async def _prepare_declared(service: Service, database: str, engine: Engine) -> int:

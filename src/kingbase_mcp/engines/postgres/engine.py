@@ -129,8 +129,9 @@ class PostgresEngine(Engine):
 
     async def review(self) -> dict[str, str]:
         from kingbase_mcp.engines.postgres.catalog.accounts import review
+        from kingbase_mcp.engines.postgres.requirements import report
 
-        return await review(self.database)
+        return await review(self.database) | await report(self.database)
 
     async def grants(self, role: str) -> str:
         from kingbase_mcp.engines.postgres.catalog.accounts import grants

@@ -19,6 +19,7 @@ from kingbase_mcp.engines.postgres.diagnosis.advisor import Advisor, Suggestion
 from kingbase_mcp.engines.postgres.diagnosis.context import DiagnosticContext
 from kingbase_mcp.engines.postgres.diagnosis.planner import UNTYPED, Planner, shown
 from kingbase_mcp.engines.postgres.diagnosis.privileges import read_privileges
+from kingbase_mcp.engines.postgres.requirements import Feature, require
 from kingbase_mcp.errors import DatabaseError, Refusal
 from kingbase_mcp.model.privileges import Privileges
 from kingbase_mcp.model.report import WARNING, Report
@@ -45,6 +46,7 @@ class PostgresDiagnostics(Diagnostics):
         return await self._report(activity.examine)
 
     async def indexes(self, sql: str | None) -> Report:
+        await require(self._database, Feature.INDEX_ADVICE)
         return await self._report(
             lambda context: self._advise(context, sql) if sql else self._advise_recorded(context)
         )

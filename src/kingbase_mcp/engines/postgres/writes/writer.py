@@ -9,6 +9,7 @@ from kingbase_mcp.engines.base import Terms, Write, Writer
 from kingbase_mcp.engines.postgres.database import BEGIN_READ, Postgres, PostgresChecked, ours
 from kingbase_mcp.engines.postgres.guard.guard import Guard
 from kingbase_mcp.engines.postgres.params import fit_params
+from kingbase_mcp.engines.postgres.requirements import Feature, require
 from kingbase_mcp.engines.postgres.wire.protocol import SYNC, Step
 from kingbase_mcp.engines.postgres.writes.definitions import runs_alone
 from kingbase_mcp.engines.postgres.writes.losses import Losses, destroys, losses_of
@@ -74,6 +75,8 @@ class PostgresWriter(Writer):
             return await was_committed(recording, PostgresRows(tx, Tables(tx), locks=False))
 
     async def _prepare(self, write: Write) -> tuple[PostgresChecked, Undo | None]:
+        is_ddl = write.level is Mode.ADMIN
+        await require(self._database, Feature.WRITES, *[Feature.DDL] * is_ddl)
         if isinstance(write, Undo):
             return await self._checked_undo(write.recording, write.level), write
         require_single_statement(write, runs_alone)

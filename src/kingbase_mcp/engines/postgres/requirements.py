@@ -1,0 +1,138 @@
+"""What our features take for granted of PostgreSQL, tried on the server at hand.
+
+Each trial is a transaction that is rolled back, and the only thing that it writes is a temporary table.
+"""
+
+import re
+from enum import StrEnum
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from kingbase_mcp.access import Mode
+from kingbase_mcp.engines.postgres.database import Postgres, PostgresChecked, own_settings
+from kingbase_mcp.engines.postgres.dialect import Dialect
+from kingbase_mcp.engines.postgres.wire.protocol import Step
+from kingbase_mcp.engines.postgres.writes.transaction import transaction
+from kingbase_mcp.errors import DatabaseError, Refusal
+
+_NOT_PERMITTED, _READ_ONLY = "42501", "25006"
+_UNTRIED = "not tried: the account cannot make a temporary table here"
+
+
+class Feature(StrEnum):
+    WRITES = "writing"
+    DDL = "DDL"
+    INDEX_ADVICE = "index advice"
+
+
+class _Requirement(NamedTuple):
+    name: str
+    features: tuple[Feature, ...]
+    """Those that are turned off without it."""
+    script: str
+    answer: str
+    """A pattern for all the values that the script returns, a space apart, or for its SQLSTATE."""
+    writes: bool = True
+
+
+_TABLE = "CREATE TEMPORARY TABLE kb_trial (n int4); INSERT INTO kb_trial VALUES (1), (2), (3)"
+_OID = "CAST('kb_trial' AS regclass)"
+_REQUIREMENTS = (
+    _Requirement("read-only transactions", (), _TABLE, _READ_ONLY, writes=False),
+    _Requirement(
+        "SET LOCAL",
+        (Feature.WRITES,),
+        """SET LOCAL lock_timeout = 4321; SELECT current_setting('lock_timeout');
+        ROLLBACK TRANSACTION; BEGIN TRANSACTION READ ONLY;
+        SELECT pg_catalog.current_setting('lock_timeout')""",
+        "4321ms (?!4321ms).+",
+        writes=False,
+    ),
+    _Requirement(
+        "aliases in plans",
+        (Feature.WRITES, Feature.INDEX_ADVICE),
+        "EXPLAIN (FORMAT JSON) SELECT 1 FROM pg_am kb_alias",
+        '.*"Alias": "(?i:kb_alias).*',
+        writes=False,
+    ),
+    _Requirement(
+        "savepoints",
+        (Feature.WRITES,),
+        f"""{_TABLE}; SAVEPOINT a; DELETE FROM kb_trial; ROLLBACK TO SAVEPOINT a;
+        SELECT count(*) FROM kb_trial""",
+        "3",
+    ),
+    _Requirement(
+        "row counters",
+        (Feature.WRITES,),
+        f"""{_TABLE}; UPDATE kb_trial SET n = 0 WHERE n > 1; DELETE FROM kb_trial WHERE n = 1;
+        SELECT current_setting('track_counts'), pg_stat_get_xact_tuples_inserted({_OID}),
+          pg_stat_get_xact_tuples_updated({_OID}), pg_stat_get_xact_tuples_deleted({_OID})""",
+        "on 3 2 1|off .*",  # A write knows what to do when they are off.
+    ),
+    _Requirement(
+        "row versions",
+        (Feature.WRITES,),
+        f"{_TABLE}; SELECT n, age(xmin) FROM kb_trial WHERE ctid = '(0,2)' AND tableoid = {_OID}",
+        "2 0",
+    ),
+    _Requirement(
+        "rollback of DDL",
+        (Feature.DDL,),
+        f"""{_TABLE}; ROLLBACK TRANSACTION; BEGIN TRANSACTION READ ONLY;
+        SELECT pg_catalog.count(pg_catalog.to_regclass('kb_trial'))""",
+        "0",
+    ),
+)
+_met: WeakKeyDictionary[Dialect, set[str]] = WeakKeyDictionary()
+
+
+async def require(database: Postgres, *features: Feature) -> None:
+    """Refuses if the server lacks what these need. PostgreSQL itself is not asked."""
+    dialect = await database.dialect()
+    if not dialect.syntax.has_plsql:
+        return
+    met = _met.setdefault(dialect, set())
+    for each in _REQUIREMENTS:
+        if each.name not in met and not set(features).isdisjoint(each.features):
+            if fault := await _fault(database, each):
+                raise Refusal(
+                    f"This server fails the trial of {each.name}: {fault} "
+                    "Please report it with the output of `kingbase-mcp-server check`."
+                )
+            met.add(each.name)
+
+
+async def report(database: Postgres) -> dict[str, str]:
+    """For `check`. Nothing in it comes from a user's table."""
+    found = {}
+    for each in _REQUIREMENTS:
+        if each.writes and database.settings.access_mode is Mode.READONLY:
+            found[each.name] = "not tried: only writes need it"
+            continue
+        fault = await _fault(database, each)
+        found[each.name] = f"FAILED: {fault}" if fault else _UNTRIED if fault is None else "ok"
+    return found
+
+
+async def _fault(database: Postgres, requirement: _Requirement) -> str | None:
+    """Empty if the server meets it, and None if the account may not try."""
+    dialect = await database.dialect()
+    steps = [Step(dialect.sql(sql.strip()), own=True) for sql in requirement.script.split(";")]
+    try:
+        if requirement.writes:
+            checked = PostgresChecked((), (), None, Mode.READWRITE, "")
+            async with transaction(database, checked, database.limits.statement_ms) as tx:
+                tx.connection.needs_reset = True
+                results = await tx.run(tx.as_ourselves(), *steps)
+        else:
+            results = await database.read(own_settings(dialect), steps)
+        answer = " ".join(str(cell) for result in results for row in result.rows for cell in row)
+    except DatabaseError as error:
+        answer = error.sqlstate
+        if answer in (_NOT_PERMITTED, _READ_ONLY) and answer != requirement.answer:
+            return None
+    if re.fullmatch(requirement.answer, answer, re.DOTALL):
+        return ""
+    off = f", which turns off {' and '.join(requirement.features)}" if requirement.features else ""
+    return f"it answered {' '.join(answer.split())[:80]!r}{off}."
