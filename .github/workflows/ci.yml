@@ -67,6 +67,26 @@ jobs:
           uv run pytest tests/sql/test_{lexer,statements,text,tree}.py
           tests/sqlite/test_{catalog,params,tools,values}.py
 
+  oracle:
+    name: Oracle mode on IvorySQL
+    runs-on: ubuntu-24.04
+    services:
+      ivorysql:
+        image: ivorysql/ivorysql:5.6-ubi8 # zizmor: ignore[unpinned-images]
+        env: { IVORYSQL_USER: tester, IVORYSQL_PASSWORD: throwaway, IVORYSQL_DB: test }
+        ports: ["1521:1521"]
+        options: --health-cmd "pg_isready -h 127.0.0.1" --health-interval 2s --health-retries 30
+    env:
+      TEST_DB_URL: postgresql://tester:throwaway@127.0.0.1:1521/test
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with: { persist-credentials: false }
+      - uses: astral-sh/setup-uv@20cfd1bf945f4377ade1205e4dbc17946fc9a30d # v10.0.1
+        with: { enable-cache: false }
+      - name: The tests would be skipped in any other mode
+        run: DB_URL="$TEST_DB_URL" ACCESS_MODE=full uv run kingbase-mcp-server check | grep "in oracle mode"
+      - run: uv run pytest tests/oracle
+
   artefacts:
     name: Release files on ${{ matrix.os }}
     runs-on: ${{ matrix.os }}
