@@ -9,11 +9,12 @@ from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from kingbase_mcp.access import Mode
-from kingbase_mcp.engines.postgres.database import Postgres, PostgresChecked, own_settings
+from kingbase_mcp.engines.postgres.database import GRACE_SECONDS, Postgres, own_settings
 from kingbase_mcp.engines.postgres.dialect import Dialect
-from kingbase_mcp.engines.postgres.wire.protocol import Step
-from kingbase_mcp.engines.postgres.writes.transaction import transaction
+from kingbase_mcp.engines.postgres.wire.connection import ROLLBACK
+from kingbase_mcp.engines.postgres.wire.protocol import SYNC, Step
 from kingbase_mcp.errors import DatabaseError, Refusal
+from kingbase_mcp.model.result import Result
 
 _NOT_PERMITTED, _READ_ONLY = "42501", "25006"
 _UNTRIED = "not tried: the account cannot make a temporary table here"
@@ -119,14 +120,9 @@ async def _fault(database: Postgres, requirement: _Requirement) -> str | None:
     """Empty if the server meets it, and None if the account may not try."""
     dialect = await database.dialect()
     steps = [Step(dialect.sql(sql.strip()), own=True) for sql in requirement.script.split(";")]
+    steps.insert(0, own_settings(dialect)[0])
     try:
-        if requirement.writes:
-            checked = PostgresChecked((), (), None, Mode.READWRITE, "")
-            async with transaction(database, checked, database.limits.statement_ms) as tx:
-                tx.connection.needs_reset = True
-                results = await tx.run(tx.as_ourselves(), *steps)
-        else:
-            results = await database.read(own_settings(dialect), steps)
+        results = await (_write(database, steps) if requirement.writes else database.read([], steps))
         answer = " ".join(str(cell) for result in results for row in result.rows for cell in row)
     except DatabaseError as error:
         answer = error.sqlstate
@@ -136,3 +132,15 @@ async def _fault(database: Postgres, requirement: _Requirement) -> str | None:
         return ""
     off = f", which turns off {' and '.join(requirement.features)}" if requirement.features else ""
     return f"it answered {' '.join(answer.split())[:80]!r}{off}."
+
+
+async def _write(database: Postgres, steps: list[Step]) -> list[Result]:
+    """The session is reset afterwards, in case the rollback leaves the table."""
+    connection = await database.pool.take(write=True)
+    try:
+        opening = database.begin(connection, "BEGIN TRANSACTION", database.limits)
+        batch = [*opening, *steps, SYNC, ROLLBACK, SYNC, *connection.reset()]
+        results = await connection.run(batch, database.limits.statement_ms / 1000 + GRACE_SECONDS)
+        return results[len(opening) :][: len(steps)]
+    finally:
+        database.pool.give_back(connection)
