@@ -65,15 +65,18 @@ def on_schemas(client, database):
         database.run(f"INSERT INTO p{count} SELECT generate_series(0, {count - 1}), 0")
         updates = (f"UPDATE p{count} SET amount = 1 WHERE id = {n}" for n in range(6))
         measure(client, f"Update 1 row in {count:,} partitions", updates)
+    # In two levels, since adding a key to a table takes longer with each one that it has.
     database.run("CREATE TABLE root (id int PRIMARY KEY); INSERT INTO root VALUES (1)")
-    create_each(database, "CREATE TABLE linked{n} (id int REFERENCES root)", 20_000)
+    create_each(database, "CREATE TABLE hub{n} (id int PRIMARY KEY REFERENCES root)", 500)
+    for group in range(39):
+        create_each(database, f"CREATE TABLE leaf{group}_{{n}} (id int REFERENCES hub{{n}})", 500)
     taken, _ = timed(client, "kb_execute_ddl", sql="TRUNCATE root CASCADE")
     print(f"| TRUNCATE ... CASCADE with 20,000 linked tables | {taken:.0f} |")
 
 
 with Cluster() as cluster:
     cluster.create()
-    cluster.start(autovacuum="off", max_locks_per_transaction=1024)
+    cluster.start(autovacuum="off", fsync="on", max_locks_per_transaction=1024)
     env = {"ACCESS_MODE": "admin", "STATE_DIR": str(cluster.folder / "state")}
     print("| ms | Preview | Commit | Undo |\n|---|--:|--:|--:|")
     with cluster.postgres.scratch(f"{BIG}; ANALYZE big") as database, Stdio(env | database.env) as client:

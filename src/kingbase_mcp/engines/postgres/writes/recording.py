@@ -73,6 +73,8 @@ class Recorder:
             await self.run.run_statements(budget)
             return await self.run.finish()
         self._spelling = await enter_recording(self._database, tx, undo.recording)
+        if "jit" in tx.dialect.settings:  # Compiling a scan for each partition would take seconds.
+            tx.before_next(tx.own("SET LOCAL jit = off"))
         restorer = self._restorer = Restorer(PostgresRows(tx, self.tables, locks=True))
         await restorer.check(undo.recording)
         tx.before_next(Step("SET CONSTRAINTS ALL DEFERRED"))
