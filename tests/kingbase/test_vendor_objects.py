@@ -1,5 +1,7 @@
 """Packages, synonyms and the vendor's own functions and views, on the stand-in's catalogs."""
 
+from dataclasses import replace
+
 import pytest
 
 from tests.support.client import serve
@@ -124,6 +126,29 @@ def test_packages_and_synonyms_are_described_and_found(client):
         assert shown in client.ok("kb_describe_table", table=name)
     assert ".bonus(n number) package function" in client.ok("kb_search", query="bonus").lower()
     assert "synonym" in client.ok("kb_search", query="to_hashes")
+
+
+def test_a_word_that_v8r3_reserves_is_quoted(postgres):
+    with (
+        kingbase(postgres, EDITIONS["v8r3"], "CREATE TABLE t (top int)") as old,
+        serve(old.database.env) as session,
+    ):
+        assert '"TOP"' in session.ok("kb_describe_table", table="t")
+
+
+def test_v9_is_told_to_notice_that_we_are_gone(postgres):
+    if postgres.version < 14:
+        pytest.skip("the setting came with PostgreSQL 14")
+    with kingbase(postgres, EDITIONS["pg"]) as v9, serve(v9.database.env) as session:
+        assert session.rows("SHOW client_connection_check_interval") == [["1s"]]
+
+
+def test_oracles_date_format_gets_the_time_of_day(postgres):
+    formats = {"ora_style_nls_date_format": "on", "nls_date_format": "DD-MON-RR"}
+    edition = replace(EDITIONS["oracle"], settings=EDITIONS["oracle"].settings | formats)
+    with kingbase(postgres, edition) as server, serve(server.database.env) as session:
+        server.translator.faults = [(r"config\('nls_", "config('vendor.nls_")]
+        assert session.rows("SHOW vendor.nls_date_format") == [["DD-MON-RRRR HH24:MI:SS"]]
 
 
 def test_the_last_block_of_a_v8r3_package_is_judged(postgres):

@@ -102,6 +102,18 @@ def test_a_command_in_a_second_nested_procedure_is_found(payroll, client):
     assert "runs COMMIT" in client.error("kb_query", sql="SELECT nested FROM dual")
 
 
+def test_a_view_that_compiles_at_its_first_use_is_judged(oracle):
+    with oracle.scratch() as database, serve(database.env) as session:
+        database.run("CREATE FORCE VIEW v AS SELECT 1 AS a FROM later")
+        database.run("CREATE FORCE VIEW hashes AS SELECT * FROM pg_authid, later")
+        assert session.rows("SELECT 1 FROM dual") == [["1"]]
+        assert "ALLOW_FUNCTIONS" not in session.error("kb_query", sql="SELECT * FROM v")
+        database.run("CREATE OR REPLACE FORCE VIEW v AS SELECT 1 AS a FROM later, pg_stat_reset()")
+        database.run("CREATE TABLE later AS SELECT 1 AS n")
+        assert "ALLOW_FUNCTIONS" in session.error("kb_query", sql="SELECT * FROM v")
+        assert "reads the credentials" in session.error("kb_query", sql="SELECT * FROM hashes")
+
+
 def test_a_new_query_takes_one_round_trip(payroll):
     with Relay(payroll) as network, serve(network.database.env) as session:
         session.rows("SELECT pay.bonus(1) FROM dual")

@@ -97,6 +97,12 @@ def test_a_change_is_previewed_made_and_undone(oracle, sql):
         assert session.rows(EVERYTHING) == before
 
 
+def test_a_search_of_the_dictionary_for_an_unknown_word_is_refused(client):
+    assert "holds a credential" in client.error(
+        "kb_query", sql="SELECT 1 FROM all_source WHERE text LIKE '%hunter2%'"
+    )
+
+
 def test_dates_are_whole_in_the_sites_own_format(payroll):
     with serve(payroll.env | {"DB_OPTIONS": "-c nls_date_format=DD-MON-RR"}) as session:
         sql = "SELECT hired FROM emp WHERE hired < CAST('01-DEC-81' AS DATE)"

@@ -150,6 +150,8 @@ class Dialect:
         """Whether the catalog has `pg_sequence`, `pg_proc.prokind` or `pg_blocking_pids()`, by any prefix."""
         if feature == "pg_proc.prokind" and self.has("pg_proc.proisagg"):
             return False  # V8R3 has both, and its prokind is not PostgreSQL's.
+        if feature == "pg_get_keywords()" and self.ivorysql:
+            return False  # It fails in oracle mode.
         owner = feature.partition(".")[0]
         return bool(self._home(feature if self._home(owner) else _twin(feature)))
 

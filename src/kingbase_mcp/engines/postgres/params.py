@@ -29,7 +29,7 @@ _ARRAY = "A"
 _KIND_BY_CATEGORY: dict[str, TypeKind] = {"B": "boolean", "S": "text", "E": "text", "D": "timestamp"}
 _KIND_BY_NAME: dict[str, TypeKind] = {
     **dict.fromkeys(("tinyint", "int2", "int4", "int8", "oid"), "integer"),
-    **dict.fromkeys(("numeric", "float4", "float8"), "number"),
+    **dict.fromkeys(("numeric", "float4", "float8", "number", "binary_float", "binary_double"), "number"),
     **dict.fromkeys(("time", "timetz"), "time"),
     **dict.fromkeys(("json", "jsonb"), "json"),
     **dict.fromkeys(("bytea", "blob"), "binary"),

@@ -54,8 +54,12 @@ def system_effects(code: Code, dialect: Dialect, shadowed: frozenset[str], is_vi
 
 
 def _leaves_out_credentials(code: Code) -> bool:
-    """A view's definition, as the server writes it, names every column that it uses."""
-    return ". *" not in code.shape(0, len(code.tokens)) and code.names.isdisjoint(_CREDENTIAL_COLUMNS)
+    """A view's definition, as the server writes it, names every column that it uses.
+
+    A view that was forced, and has not compiled yet, is only the CREATE that its owner wrote.
+    """
+    names_columns = "CREATE" not in code.names and ". *" not in code.shape(0, len(code.tokens))
+    return names_columns and code.names.isdisjoint(_CREDENTIAL_COLUMNS)
 
 
 def vendor_effects(code: Code, allowed: Collection[str]) -> Iterator[Effect]:

@@ -136,7 +136,7 @@ def _find_mentions(tokens: Sequence[Token], syntax: Syntax) -> list[Mention]:
                 found.append(Mention(FIELD, name_of(token, syntax), at))
             elif before == "::" or after.kind is STRING or (casts and before == "AS"):
                 found.append(Mention(TYPE, name_of(token, syntax), at))
-            elif calls_bare and after.key != "." and before not in ("AS", "INTO", "UPDATE"):
+            elif calls_bare and after.key != "." and before not in ("AS", "JOIN", "INTO", "UPDATE"):
                 found.append(Mention(BARE, name_of(token, syntax), at))
         before = key
         if key != "." and (after.key != "." or not token.is_name):

@@ -181,11 +181,12 @@ _PRIVATE_WORDS = """
 SELECT word FROM unnest(CAST($2 AS _text)) AS wanted(word)
 WHERE CASE WHEN CAST(word AS name) IN (SELECT lower(relname) FROM pg_class UNION ALL SELECT lower(attname)
     FROM pg_attribute UNION ALL SELECT lower(proname) FROM pg_proc UNION ALL SELECT lower(nspname)
-    FROM pg_namespace UNION ALL SELECT k.word FROM pg_get_keywords() k) THEN false
+    FROM pg_namespace
+    {needs pg_get_keywords(): UNION ALL SELECT k.word FROM pg_get_keywords() k |}) THEN false
   ELSE NOT EXISTS (SELECT 1 FROM (<texts>) AS texts(n, t) WHERE CAST($3 AS bool)
     AND concat(n, ' ', t) !~* $1 AND t ~* concat('[[:<:]]', wanted.word, '[[:>:]]')) END
 """
-_COMMON_WORDS = words("autovacuum idle raise exception perform loop")
+_COMMON_WORDS = words("autovacuum idle raise exception perform loop insert update delete select")
 # The statement itself fails so too: the account may not read the source, or the server lacks it.
 _UNREADABLE = ("42501", "42P01", "55000")
 

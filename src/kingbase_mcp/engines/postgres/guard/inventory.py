@@ -32,7 +32,9 @@ _VERSIONS: dict[Kind, str] = {
     "operator": "SELECT oprname, <xmin> FROM pg_operator WHERE oid >= 16384",
     "operators": "SELECT CAST('all' AS pg_catalog.name), <xmin> FROM pg_operator WHERE oid >= 16384",
     "view": """SELECT relname, <relnamespace>
-          + (SELECT pg_catalog.sum(<r.xmin>) FROM pg_rewrite r WHERE r.ev_class = c.oid)
+          + (SELECT COALESCE(pg_catalog.sum(<r.xmin>), 0) FROM pg_rewrite r WHERE r.ev_class = c.oid)
+          {needs pg_force_view.fvoid:
+          + (SELECT COALESCE(pg_catalog.sum(<f.xmin>), 0) FROM pg_force_view f WHERE f.fvoid = c.oid) |}
           + (SELECT COALESCE(pg_catalog.sum(<a.xmin>), 0) FROM pg_attribute a WHERE a.attrelid = c.oid)
         FROM pg_class c WHERE c.oid >= 16384 AND (relkind = 'v' OR relkind = 'm')""",
     "table": "SELECT relname, <relnamespace> FROM pg_class WHERE oid >= 16384",
