@@ -6,6 +6,7 @@ import re
 import sys
 from argparse import ArgumentParser, RawDescriptionHelpFormatter
 from importlib import import_module
+from keyword import iskeyword
 
 from kingbase_mcp import NAME, __version__
 from kingbase_mcp.errors import Failure, SettingsError
@@ -15,6 +16,7 @@ COMMANDS = {
     "check": "connect, report what is there and try each read tool; run this first",
     "call": "make one call and print the reply; with no tool, list the tools",
     "export": "write the whole result of a read to a CSV, JSON Lines, Excel or HTML file",
+    "import": "load a CSV, Excel or JSON Lines file into a table",
     "snapshot": "save a schema's definitions, for kb_diff to compare with later",
     "policy": "write a data policy, or show what one withholds",
     "new": "write a working server of your own to a folder",
@@ -62,7 +64,7 @@ def _run(arguments: list[str]) -> int:
         # Not all of it is repeated, since it may be a URL with a password.
         start = re.split("[=:]", name)[0]
         raise SettingsError(f"no command or option {start!r}; --help lists them")
-    command = import_module(f"{__name__}.{name.replace('-', '_')}")
+    command = import_module(f"{__name__}.{name.replace('-', '_')}{'_' * iskeyword(name)}")
     parser = ArgumentParser(f"{NAME} [options] {name}", description=COMMANDS[name], allow_abbrev=False)
     command.add_arguments(parser)
     status: int = command.run(parser.parse_args(rest, options))

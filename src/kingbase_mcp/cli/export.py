@@ -13,7 +13,7 @@ from typing import get_args
 
 from kingbase_mcp.access import LOCAL_CALLER
 from kingbase_mcp.cli.options import settings_from
-from kingbase_mcp.cli.startup import databases_of, open_engine, run_service
+from kingbase_mcp.cli.startup import database_named, open_engine, run_service
 from kingbase_mcp.engines.base import DataSource, Engine
 from kingbase_mcp.errors import Failure, Refusal, SettingsError
 from kingbase_mcp.files.folder import whole_file
@@ -22,8 +22,6 @@ from kingbase_mcp.model.result import Budget, ChartKind, Row, TypedColumns
 from kingbase_mcp.server.dispatch import Dispatcher
 from kingbase_mcp.server.service import Service
 from kingbase_mcp.server.streams import STDERR, STDOUT, BackgroundWriter
-from kingbase_mcp.settings.database import LONGEST_TIMEOUT_MS, DatabaseSettings
-from kingbase_mcp.settings.server import Settings
 from kingbase_mcp.tools.base import Call, Reply
 
 FORMATS = list(dict.fromkeys(SUFFIXES.values()))
@@ -54,21 +52,9 @@ def run(options: Namespace) -> int:
     if re.search("[\0\ud800-\udfff]", "".join([options.sql, *options.param])):
         raise SettingsError("the SQL or a --param is not UTF-8 text; save or type it as UTF-8")
     settings = settings_from(options)
-    name, database = _database(settings, options.database)
+    name, database = database_named(settings, options.database)
     service = Service(settings, {name: DataSource(open_engine(database))}, (), (), ())
     return run_service(service, _report(Dispatcher(service), options, form))
-
-
-def _database(settings: Settings, name: str | None) -> tuple[str, DatabaseSettings]:
-    databases = databases_of(settings)
-    name = name or next(iter(databases))
-    if name not in databases:
-        raise SettingsError(f"--database: should be one of {', '.join(databases)}")
-    database = databases[name]
-    # The default limit is for a model's queries. Here a person waits, sees the progress and can stop it.
-    if "statement_timeout_ms" not in database.model_fields_set:
-        database = database.model_copy(update={"statement_timeout_ms": LONGEST_TIMEOUT_MS})
-    return name, database
 
 
 async def _report(dispatcher: Dispatcher, options: Namespace, form: str) -> int:

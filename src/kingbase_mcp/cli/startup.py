@@ -10,10 +10,11 @@ from typing import Any
 from pydantic import BaseModel
 
 from kingbase_mcp.engines.base import DataSource, Engine
+from kingbase_mcp.errors import SettingsError
 from kingbase_mcp.server.built_in import BUILT_IN_PROMPTS, BUILT_IN_RESOURCES
 from kingbase_mcp.server.service import Service
 from kingbase_mcp.server.streams import LogHandler
-from kingbase_mcp.settings.database import DatabaseSettings
+from kingbase_mcp.settings.database import LONGEST_TIMEOUT_MS, DatabaseSettings
 from kingbase_mcp.settings.server import Settings
 from kingbase_mcp.tools.registry import BUILT_IN_TOOLS
 
@@ -47,6 +48,19 @@ def databases_of(settings: Settings) -> dict[str, DatabaseSettings]:
         if databases := declared_databases(settings.config, settings):
             return databases
     return {settings.sqlite_path.name if settings.sqlite_path else settings.db_name: settings}
+
+
+def database_named(settings: Settings, name: str | None) -> tuple[str, DatabaseSettings]:
+    """For a command that moves a whole file."""
+    databases = databases_of(settings)
+    name = name or next(iter(databases))
+    if name not in databases:
+        raise SettingsError(f"--database: should be one of {', '.join(databases)}")
+    database = databases[name]
+    # The default limit is for a model's queries. Here a person waits, sees the progress and can stop it.
+    if "statement_timeout_ms" not in database.model_fields_set:
+        database = database.model_copy(update={"statement_timeout_ms": LONGEST_TIMEOUT_MS})
+    return name, database
 
 
 def run_service(

@@ -25,6 +25,14 @@ TableType = Literal["all", "table", "view"]
 PlanFormat = Literal["text", "json", "yaml"]
 
 
+class FileRows(NamedTuple):
+    """Rows that a statement takes from a file, as its parameters."""
+
+    total: int
+    summary: Sequence[str]
+    """Lines that a person is shown in place of the statement."""
+
+
 @dataclass(slots=True)
 class Checked:
     """Only `Engine.check` makes one. What no mode allows has been refused by then."""
@@ -41,6 +49,7 @@ class Checked:
     """A function that it calls may have an effect that outlasts a rollback, even when it is only planned."""
     advice: str = ""
     """Another way forward than a higher mode."""
+    file_rows: FileRows | None = None
 
     def require(self, mode: Mode) -> None:
         if self.level > mode:

@@ -98,7 +98,7 @@ class _Sheets(Output):
         """Writes it as a number, date or truth value, if Excel would keep it exactly."""
         sheet, line = self._sheet, self._line
         if kind == "boolean":
-            sheet.write_boolean(line, at, value in ("t", "true", "1"))
+            sheet.write_boolean(line, at, value in ("t", "true", "1"), self._format('"TRUE";;"FALSE"'))
         elif kind in ("integer", "number") and (pattern := _number_pattern(value)):
             sheet.write_number(line, at, float(value), self._format(pattern))
         elif kind == "time" and _TIME.fullmatch(value):

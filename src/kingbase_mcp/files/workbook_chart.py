@@ -46,12 +46,9 @@ def add_chart(
     cut = [f"the first {len(rows):,} of {total:,} rows"] * (total > len(rows))
     cut += [f"{len(shown)} of {len(names)} series"] * (len(names) > len(shown))
     title = (shown[0] if len(shown) == 1 else "") + (f" ({', '.join(cut)})" if cut else "")
-    sheet.write_string(last + 2, 0, _literal(title.strip()))
-    sheet.write_string(last + 2, 1, _literal(label))
-    font = {"size": 12}
-    chart.set_title({"name": [SHEET, last + 2, 0], "name_font": font} if title else {"none": True})
+    chart.set_title({"name": _title(title), "name_font": {"size": 12}} if title else {"none": True})
     if kind != "pie":
-        chart.set_x_axis({"name": [SHEET, last + 2, 1], "label_position": "low"})
+        chart.set_x_axis({"name": _title(label), "label_position": "low"})
         grid = {"visible": True, "line": {"color": "#E0E0E0"}}
         chart.set_y_axis({"major_gridlines": grid, "label_position": "low"})
         chart.set_legend({"position": "bottom"} if len(shown) > 1 else {"none": True})
@@ -91,6 +88,11 @@ def _style(kind: ChartKind, color: str) -> dict[str, Any]:
         "scatter": {"marker": {"type": "circle", "size": 5, **paint}},
     }
     return styles[kind]
+
+
+def _title(text: str) -> str:
+    """With a `!`, XlsxWriter could take it for a reference to cells."""
+    return text.strip()[:255].replace("!", "！")
 
 
 def _literal(text: str | None) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice, pairwise, takewhile
 from operator import eq
 
-from kingbase_mcp.engines.base import Write
+from kingbase_mcp.engines.base import FileRows, Write
 from kingbase_mcp.model.changes import SAMPLED_TABLES, Basis, Change, Effects, count_of
 from kingbase_mcp.model.images import HAS_DDL, Undo
 from kingbase_mcp.model.result import Budget, Result
@@ -45,11 +45,17 @@ def question_text(write: Write, database: str, preview: str) -> str:
     """A person may not see the call itself, so the question repeats it."""
     if isinstance(write, Undo):
         return f"Undo the write {write.id} on database {database}?\n\n{preview}"
+    if write.file_rows:
+        return f"Load this file into database {database}?\n\n{file_preview(write.file_rows, preview)}"
     place = f"database {database}" + (f", schema {write.schema}" if write.schema else "")
     lines = [f"Run this on {place}?", "", *_quoted(";\n".join(each.text for each in write.statements))]
     if write.params:
         lines += ["", "Parameters:", "", *_quoted(to_json(write.params))]
     return f"{_joined(lines)}\n\n{preview}"
+
+
+def file_preview(rows: FileRows, preview: str) -> str:
+    return f"{_joined(rows.summary)}\n\n{preview}"
 
 
 def outcome_text(effects: Effects, budget: Budget, undo_id: str | None) -> str:

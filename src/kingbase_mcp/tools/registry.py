@@ -8,6 +8,7 @@ from kingbase_mcp.tools.execute import execute
 from kingbase_mcp.tools.execute_ddl import execute_ddl
 from kingbase_mcp.tools.explain import explain
 from kingbase_mcp.tools.export import export
+from kingbase_mcp.tools.import_ import import_
 from kingbase_mcp.tools.list_constraints import list_constraints
 from kingbase_mcp.tools.list_indexes import list_indexes
 from kingbase_mcp.tools.list_schemas import list_schemas
@@ -33,6 +34,7 @@ BUILT_IN_TOOLS = (
     diff,
     chart,
     export,
+    import_,
     execute,
     execute_ddl,
     undo,

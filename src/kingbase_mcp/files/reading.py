@@ -1,0 +1,188 @@
+"""A CSV, TSV, JSON Lines or Excel file as numbered lines of text cells."""
+
+import codecs
+import csv
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from io import StringIO
+from itertools import chain, islice
+from pathlib import Path
+from typing import NamedTuple
+
+from charset_normalizer import from_bytes
+
+from kingbase_mcp.errors import Failure, Refusal
+from kingbase_mcp.model.params import json_text, read_json
+from kingbase_mcp.render.files import FORMULA
+
+LARGEST_FILE_MB = 128
+HEADER_WITHIN = 50
+"""Lines that are searched for the header."""
+SAMPLE_BYTES = 2**17
+ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "gb18030", "cp1252"]
+DELIMITERS = ",;\t|"
+NOT_TEXT = re.compile("[\0\ud800-\udfff]")
+_QUOTED = "\ud800"
+"""Marks empty or padded text as quoted on its way through `csv`, which does not tell. No file can hold it."""
+
+Cells = Sequence[str | None]
+Line = tuple[int, Cells]
+CountNames = Callable[[Cells], int]
+"""How many of these cells name a column of the table."""
+
+
+class Exact(str):
+    """Written by a program, so that its notation is no local one, and its spaces are meant."""
+
+    __slots__ = ()
+
+
+class Unreadable(str):
+    """In a cell's place: why it has no value."""
+
+    __slots__ = ()
+
+
+class Source(NamedTuple):
+    form: str
+    """For a person: `CSV in gb18030, with semicolons`."""
+    lines: Callable[[], Iterator[Line]]
+    has_semicolons: bool = False
+    """Such files come from where the comma is the decimal mark."""
+    is_ragged: bool = False
+    """A line may leave out its last cells."""
+
+
+def open_source(path: Path, sheet: str | None, encoding: str | None, count_names: CountNames) -> Source:
+    if path.stat().st_size > LARGEST_FILE_MB * 2**20:
+        raise Refusal(f"An import reads at most {LARGEST_FILE_MB} MB. Split the file.")
+    suffix = path.suffix.lower()
+    if suffix in (".xlsx", ".xlsm"):
+        from kingbase_mcp.files.reading_workbook import open_workbook
+
+        return open_workbook(path, sheet)
+    if suffix not in (".csv", ".tsv", ".txt", ".jsonl", ".ndjson"):
+        raise Refusal("An import reads .csv, .tsv, .txt, .xlsx and .jsonl. Save the file as one of those.")
+    text, encoding = _decode(path.read_bytes(), encoding)
+    if suffix in (".jsonl", ".ndjson"):
+        return Source(f"JSON Lines in {encoding}", lambda: _json_lines(text))
+    return _delimited(text, encoding, count_names)
+
+
+def is_blank(cells: Cells) -> bool:
+    return not any(cell is not None and not cell.isspace() for cell in cells)
+
+
+def _decode(data: bytes, encoding: str | None) -> tuple[str, str]:
+    if not encoding:
+        # Plain ASCII says nothing, and there may be any amount of it before the first other character.
+        other = re.search(rb"[\0\x80-\xff]", data)
+        start = data.rfind(b"\n", 0, other.start()) + 1 if other else 0
+        sample = data[start : start + SAMPLE_BYTES]
+        if len(data) > start + SAMPLE_BYTES and b"\0" not in sample:
+            sample = sample[: sample.rfind(b"\n") + 1] or sample
+        best = from_bytes(sample, cp_isolation=ENCODINGS, threshold=1, preemptive_behaviour=False).best()
+        encoding = best.encoding if best and other else "utf-8"
+    try:
+        text, encoding = data.decode(encoding).removeprefix("\ufeff"), codecs.lookup(encoding).name
+    except LookupError:
+        raise Failure(f"There is no encoding {encoding!r}. Try utf-8, gb18030 or utf-16.") from None
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise Failure(f"Line {line} is not {encoding} text. Give the option encoding=NAME.") from None
+    if (at := text.find("\0")) >= 0:
+        line = text.count("\n", 0, at) + 1
+        raise Failure(f"Line {line} has a NUL character. If the file is text, give the option encoding=NAME.")
+    return text.removesuffix("\x1a"), encoding
+
+
+def _split(text: str) -> Iterator[str]:
+    """Lines with their ends, a piece of the text at a time."""
+
+    def pieces() -> Iterator[StringIO]:
+        start = 0
+        while start < len(text):
+            end = text.find("\n", start + SAMPLE_BYTES) + 1 or len(text)
+            yield StringIO(text[start:end], newline="")
+            start = end
+
+    return chain.from_iterable(pieces())
+
+
+def _delimited(text: str, encoding: str, count_names: CountNames) -> Source:
+    csv.field_size_limit(LARGEST_FILE_MB * 2**20)
+
+    def top(delimiter: str) -> list[list[str]]:
+        return list(islice(csv.reader(_split(text[:SAMPLE_BYTES]), delimiter=delimiter), HEADER_WITHIN))
+
+    def fitness(delimiter: str) -> tuple[int, int, int]:
+        rows = top(delimiter)
+        widths = Counter(len(row) for row in rows if len(row) > 1)
+        width, times = widths.most_common(1)[0] if widths else (0, 0)
+        names = max(map(count_names, rows), default=0)
+        return (names, 0, 0) if names else (0, times, width)
+
+    delimiter = max(DELIMITERS, key=fitness)
+    header = max(top(delimiter), key=lambda row: (count_names(row), len(row)), default=[])
+    is_padded = len(header) > 1 and all(cell.startswith(" ") for cell in header[1:] if cell)
+    # Where a program quotes every cell, quotes say nothing about a value.
+    quotes_all = bool(header) and header[0].isidentifier() and f'"{header[0]}"' in text[:SAMPLE_BYTES]
+    if not quotes_all and any(mark in text for mark in ('""', '" ', ' "')):
+        text = re.sub(rf'"(?<![^{re.escape(delimiter)}\r\n]")(?:[^"]++|"")*+"', _marked, text)
+    needs_care = _QUOTED in text or '="' in text or "'" in text
+
+    def lines() -> Iterator[Line]:
+        reader = csv.reader(_split(text), delimiter=delimiter, strict=True, skipinitialspace=is_padded)
+        number = 1
+        try:
+            for cells in reader:
+                if needs_care:
+                    yield number, list(map(_value, cells))
+                else:
+                    yield number, [cell or None for cell in cells] if "" in cells else cells
+                number = reader.line_num + 1
+        except csv.Error as error:
+            raise Failure(f"Line {number} has a quote that is not closed or not doubled: {error}.") from None
+
+    named = {";": ", with semicolons", "\t": ", with tabs", "|": ", with bars"}.get(delimiter, "")
+    return Source(f"CSV in {encoding}{named}", lines, has_semicolons=delimiter == ";")
+
+
+def _marked(field: re.Match[str]) -> str:
+    inside = field[0][1:-1]
+    return field[0] if inside and inside == inside.strip(" ") else f'"{_QUOTED}{inside}"'
+
+
+def _value(cell: str) -> str | None:
+    if cell.startswith(_QUOTED):
+        return Exact(_value(cell[1:]) or "")
+    if cell.startswith("'") and FORMULA.match(cell):
+        return cell[1:]
+    if cell.startswith('="') and cell.endswith('"'):  # How programs keep Excel from reading a number.
+        return cell[2:-1]
+    return cell or None
+
+
+def _json_lines(text: str) -> Iterator[Line]:
+    """The header is line 0. It has the keys of all the objects."""
+
+    def objects() -> Iterator[tuple[int, dict[str, object]]]:
+        for number, line in enumerate(_split(text), 1):
+            try:
+                found = read_json(line) if line.strip() else {}
+            except (ValueError, RecursionError):
+                found = None
+            if not isinstance(found, dict):
+                raise Failure(f"Line {number} is not a JSON object.")
+            yield number, found
+
+    def cell(value: object) -> str | None:
+        if value is None:
+            return None
+        text = value if isinstance(value, str) else json_text(value)
+        return Unreadable("is not valid text") if NOT_TEXT.search(text) else Exact(text)
+
+    yield 0, (keys := list(dict.fromkeys(key for _, each in objects() for key in each)))
+    for number, each in objects():
+        yield number, [cell(each.get(key)) for key in keys]
