@@ -1,5 +1,6 @@
 """The one place that picks a tool, validates its arguments, audits, and turns failures into replies."""
 
+import asyncio
 import logging
 import re
 from collections.abc import Awaitable, Collection, Iterator, Mapping
@@ -12,11 +13,13 @@ from pydantic import ValidationError
 
 from kingbase_mcp.access import LOCAL_CALLER, Caller, Mode
 from kingbase_mcp.engines.lookup import suggest_names
+from kingbase_mcp.engines.pacing import in_thread_if_large
 from kingbase_mcp.errors import DatabaseError, Failure, ModeNeeded, Refusal
 from kingbase_mcp.render.errors import explain_failure
 from kingbase_mcp.render.table import notice_lines, within
 from kingbase_mcp.server.audit import Audit, note_relations
 from kingbase_mcp.server.service import Observer, Service
+from kingbase_mcp.sql.lexer import LARGE
 from kingbase_mcp.tools.base import (
     MAX_SQL_CHARACTERS,
     VIEWER_URI,
@@ -96,7 +99,7 @@ class Dispatcher:
     async def run(self, call: Call, work: Awaitable[Reply]) -> Reply:
         outcome = "cancelled"
         try:
-            reply, outcome = await _noting_relations(call, work), "ok"
+            reply, outcome = await work, "ok"
         except Failure as failure:
             outcome = "refused" if isinstance(failure, Refusal) else "error"
             reply = Reply(await self._explain(failure, call), failed=True)
@@ -109,10 +112,27 @@ class Dispatcher:
             text = f"Internal error ({type(error).__name__}); the server's log has the details."
             reply = Reply(text, failed=True)
         finally:
-            for observe in self.observers:
-                observe(call, call.outcome or outcome, perf_counter() - call.began)
+            await self._report(call, call.outcome or outcome, perf_counter() - call.began)
         limit = call.engine.settings.character_limit
         return reply if len(reply.text) <= limit else reply._replace(text=within(reply.text, limit))
+
+    async def _report(self, call: Call, outcome: str, seconds: float) -> None:
+        """An ordinary read is reported just after its reply has gone out, and anything else before."""
+
+        def observe() -> None:
+            for observer in self.observers:
+                observer(call, outcome, seconds)
+
+        size = len(call.statement or "")
+        if not call.write_flow and size < LARGE:
+            loop = asyncio.get_running_loop()
+            loop.call_soon(note_relations, call)
+            loop.call_soon(observe)
+            return
+        try:
+            await in_thread_if_large(size, lambda: note_relations(call))
+        finally:
+            observe()
 
     @cached_property
     def _writes(self) -> Writes:
@@ -184,13 +204,6 @@ class Dispatcher:
                 "openWorldHint": False,
             },
         }
-
-
-async def _noting_relations(call: Call, work: Awaitable[Reply]) -> Reply:
-    try:
-        return await work
-    finally:
-        await note_relations(call)
 
 
 def caller_of(request: Any) -> Caller:
