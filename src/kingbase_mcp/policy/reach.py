@@ -1,0 +1,227 @@
+"""Follows a statement into the code that it runs and the tables that it changes, which cannot be masked."""
+
+import re
+from collections.abc import Collection, Iterable
+
+from kingbase_mcp.engines.postgres.guard.code import Code, Use
+from kingbase_mcp.errors import Refusal
+from kingbase_mcp.policy.protection import Protections, names_in
+from kingbase_mcp.policy.scan import ROWID, WRITES, Mention, Scan
+from kingbase_mcp.policy.schema import Hook, Relation, fold
+
+WITHHELD = "data that the data policy withholds"
+_ASK = "The operator can offer it as a declared tool with bypass_policy."
+_CATALOG_TOOLS = "kb_list_tables, kb_describe_table and kb_table_stats show what is allowed."
+
+# They read a relation that is given as a value, the catalog, other sessions, or the SQL with its masks.
+_REVEALING = re.compile(
+    r"""(pg|sys)_(?!(typeof|sleep\w*|size_\w+|column_size|backend_pid|database_size|is_in_recovery|guid\w*
+        |postmaster_start_time|client_encoding|notify|(try_)?advisory_\w+|context|connect_by_path)$)\w+
+    | \w+_to_xml\w* | ts_stat\d? | ts_rewrite | crosstab\w* | connectby\w* | xpath_table | dblink\w*
+    | has_\w+_privilege | (obj|col|shobj)_description | format_type | row_security_active | currtid2?
+    | (record|array|domain)_in | current_query | set_config | (be_)?lo_\w+ | loread | get_ddl""",
+    re.VERBOSE,
+)
+_OBJECT_NAMES = re.compile(r"(to_)?reg(class|type(mod)?)(in|out)?")
+_UNTRACEABLE = {"EXECUTE", "TRUNCATE", "COPY"}
+
+
+def is_revealing(function: str) -> bool:
+    return bool(_REVEALING.fullmatch(function) or _OBJECT_NAMES.fullmatch(function))
+
+
+def refusal(subject: str, does: str, advice: str = _ASK) -> Refusal:
+    return Refusal(f"{subject} {does}. {advice}")
+
+
+class Reach:
+    """Serves one statement. Each method refuses what cannot be shown safe."""
+
+    def __init__(self, protections: Protections) -> None:
+        self._protections, self._schema = protections, protections.schema
+        self.names: set[str] = set()
+        """The verdict holds for as long as nothing by these names changes."""
+        self.written: set[Relation] = set()
+        self._seen: set[object] = set()
+
+    def calls(self, scan: Scan, subject: str = "") -> None:
+        """Everything in the code but its relations. `subject` is what led to it, if the caller did not."""
+        for word, places in scan.places.items():
+            self.names.update(scan.name(at) for at in places)
+            self.names.update(each.name for each in (*self._schema.named(word), *self._schema.routines(word)))
+            is_called = any(scan.key(at + 1) == "(" and scan.key(at - 1) != "INTO" for at in places)
+            is_field = any(scan.key(at - 1) == "." for at in places)
+            is_table = bool(self._schema.named(word)) and not word.startswith("pg_")
+            may_run = (is_called or is_field) and not is_table and (is_called or not word.startswith("sys_"))
+            if not scan.on_sqlite and (_OBJECT_NAMES.fullmatch(word) or (may_run and is_revealing(word))):
+                does = f"uses {word}, which can show {WITHHELD}"
+                raise refusal(subject or "This statement", does, _CATALOG_TOOLS)
+            self._routines(word, subject)
+        if not scan.on_sqlite:
+            for use, symbol, _ in Code(scan.tokens, scan.syntax).mentions:
+                if use is Use.OPERATOR:
+                    self._routines(str(symbol), subject)
+
+    def require_users_own(self, mention: Mention, subject: str = "") -> None:
+        if self._schema.is_system(mention.schema, mention.name):
+            does = f"reads {mention.name}, which can show {WITHHELD}"
+            raise refusal(subject or "This statement", does, _CATALOG_TOOLS)
+
+    def read(self, relation: Relation, subject: str = "") -> None:
+        """What reading it runs. Its own columns are the caller's concern."""
+        if not self._is_new(relation):
+            return
+        if reason := self._protections.of(relation).blocked:
+            does = f"cannot be read under the data policy, because {reason}"
+            raise refusal(subject, f"uses {WITHHELD}") if subject else refusal(relation.name, does)
+        self.names.update(each.name for child in relation.descendants() for each in child.ancestors())
+        subject = subject or relation.name
+        for name in relation.types:
+            self._routines(name, subject)
+        if relation.kind in ("view", "stored view"):
+            scan = self._protections.scan(relation.definition)
+            self.calls(scan, subject)
+            for mention in scan.mentions:
+                self.require_users_own(mention, subject)
+                for source in self._sources(scan, mention):
+                    self.read(source, subject)
+
+    def write(
+        self, relation: Relation, verbs: Iterable[str], assigned: Collection[str], subject: str
+    ) -> None:
+        """`assigned` holds the folded names of the columns that an UPDATE sets."""
+        verbs = {*verbs, "DELETE"} if relation.replaces else set(verbs)
+        if relation.rowid and not set(ROWID).isdisjoint(assigned):
+            assigned = {*assigned, fold(relation.rowid)}
+        for table in relation.descendants():
+            for verb in sorted(verbs):
+                changed = {name for name in table.columns if verb != "UPDATE" or fold(name) in assigned}
+                if self._is_new((table, verb, frozenset(changed))):
+                    self._change(table, verb, changed, subject)
+
+    def _change(self, table: Relation, verb: str, changed: set[str], subject: str) -> None:
+        protection = self._protections.of(table)
+        if protection.hidden or protection.blocked or (protection and table.kind != "table"):
+            raise refusal(subject, f"would change {WITHHELD}")
+        self.read(table, subject)
+        self.written.add(table)
+        if table.kind == "view":
+            scan = self._protections.scan(table.definition)
+            for source in (each for mention in scan.mentions for each in self._sources(scan, mention)):
+                # Which column of the table a column of the view stands for is not known.
+                open_columns = set(source.columns) - self._protections.of(source).columns.keys()
+                self.write(source, [verb], set(map(fold, open_columns)), subject)
+        if verb == "UPDATE":
+            self._require_untied(table, changed, subject)
+        self._follow_keys(table, verb, changed, subject)
+        for hook in table.hooks:
+            if verb in hook.verbs:
+                self._hook(table, hook, subject)
+        if verb == "UPDATE" and table.is_partition and self._may_move(table, changed):
+            self.write(table, ["INSERT", "DELETE"], (), subject)
+
+    def _may_move(self, partition: Relation, changed: set[str]) -> bool:
+        keys = names_in(" ".join(each.definition for each in partition.ancestors()))
+        return not keys.isdisjoint(map(fold, changed))
+
+    def _require_untied(self, table: Relation, changed: set[str], subject: str) -> None:
+        """Whether a check such as `bonus < salary` passes would tell of the salary."""
+        protected = set(map(fold, self._protections.of(table).columns))
+        for tie in map(names_in, (*table.ties, *table.generated.values())):
+            if tie & protected and (tied := sorted(name for name in changed if fold(name) in tie)):
+                raise refusal(subject, f"sets {tied[0]}, which a constraint or formula ties to {WITHHELD}")
+
+    def _follow_keys(self, table: Relation, verb: str, changed: set[str], subject: str) -> None:
+        for link in table.links:
+            ends = (link.child, link.columns), (link.parent, link.parent_columns)
+            child_is_secret, parent_is_secret = (self._withholds(*end) for end in ends)
+            is_checked = link.child is table and verb != "DELETE" and not changed.isdisjoint(link.columns)
+            is_followed = (
+                link.parent is table and verb != "INSERT" and not changed.isdisjoint(link.parent_columns)
+            )
+            is_default = verb == "INSERT" and child_is_secret  # The caller cannot have chosen the value.
+            if (is_checked and not is_default and (parent_is_secret or child_is_secret)) or (
+                is_followed and (child_is_secret or (parent_is_secret and verb == "UPDATE"))
+            ):
+                raise refusal(subject, f"depends on {WITHHELD}, through a foreign key of {table.name}")
+            if is_followed and (effect := link.on_delete if verb == "DELETE" else link.on_update):
+                self.write(link.child, [effect], set(map(fold, link.columns)), subject)
+
+    def _withholds(self, table: Relation, columns: Iterable[str]) -> bool:
+        protection = self._protections.of(table)
+        return (
+            protection.hidden or bool(protection.blocked) or not protection.columns.keys().isdisjoint(columns)
+        )
+
+    def _hook(self, table: Relation, hook: Hook, subject: str) -> None:
+        subject = f"{subject} runs {hook.name}, which"
+        scan = self._protections.scan(hook.code)
+        self._body(scan, subject)
+        if not hook.sees_row:
+            return
+        called = [routine.code or "" for name in scan.places for routine in self._schema.routines(name)]
+        protected = self._protections.of(table).columns
+        for code in (hook.code, *called):
+            own = self._protections.scan(code)
+            rows = (
+                at for row in ("old", "new") for at in own.places.get(row, ()) if own.key(at - 1) != "RETURN"
+            )
+            names = {*map(fold, protected), *(ROWID if table.rowid in protected else ())}
+            if protected and (
+                not names_in(code).isdisjoint(names)
+                or "REFERENCING" in own.keys
+                or any(own.is_whole_row(at, table) for at in rows)
+            ):
+                raise refusal(subject, f"uses {WITHHELD}")
+            if self._is_new((table, code)) and (assigned := _assigned_to_new(own)):
+                self.write(table, ["UPDATE"] if "UPDATE" in hook.verbs else [], assigned, subject)
+
+    def _routines(self, name: str, subject: str) -> None:
+        self.names.add(name)
+        for routine in self._schema.routines(name):
+            if self._is_new(routine):
+                own = subject or f"{routine.name}()"
+                if routine.code is None:
+                    raise refusal(own, f"runs code that cannot be read, and may use {WITHHELD}")
+                scan = self._protections.scan(routine.code)
+                if scan.keys & _UNTRACEABLE:
+                    raise refusal(own, f"runs SQL that cannot be traced, and may use {WITHHELD}")
+                self._body(scan, own)
+
+    def _body(self, scan: Scan, subject: str) -> None:
+        """Its search path is not known, so a name counts for every schema."""
+        self.calls(scan, subject)
+        for mention in scan.mentions:
+            self.require_users_own(mention, subject)
+            for relation in self._schema.named(mention.name, mention.schema):
+                protection = self._protections.of(relation)
+                if (
+                    protection.hidden
+                    or protection.expands
+                    or scan.uses(mention, relation, protection.columns)
+                ):
+                    raise refusal(subject, f"uses {WITHHELD}")
+                self.read(relation, subject)
+                if mention.lead in WRITES:
+                    self.write(relation, scan.verbs(mention), scan.assigned, subject)
+
+    def _sources(self, view: Scan, mention: Mention) -> list[Relation]:
+        return self._schema.named(mention.name, mention.schema) if mention.schema or view.on_sqlite else []
+
+    def _is_new(self, thing: object) -> bool:
+        is_new = thing not in self._seen
+        self._seen.add(thing)
+        return is_new
+
+
+def _assigned_to_new(scan: Scan) -> set[str]:
+    """The columns that a trigger may set."""
+    return {
+        fold(scan.name(at + 2))
+        for at in scan.places.get("new", ())
+        if scan.key(at + 1) == "."
+        and (
+            scan.key(at + 3) in (":=", ":")
+            or scan.key(at - 1) in ("INTO", ";", "BEGIN", "THEN", "ELSE", "LOOP")
+        )
+    }

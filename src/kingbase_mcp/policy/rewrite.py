@@ -1,0 +1,277 @@
+"""Puts a query with masks in place of each protected relation, so that a statement never sees a real value.
+
+A hidden relation gets a name that nothing has, and the database then fails just as if it were not there.
+"""
+
+import re
+from collections.abc import Callable, Sequence
+from secrets import token_hex
+from typing import NamedTuple
+
+from kingbase_mcp.errors import DatabaseError, Refusal
+from kingbase_mcp.policy.protection import Protections, names_in
+from kingbase_mcp.policy.reach import WITHHELD, Reach, refusal
+from kingbase_mcp.policy.rules import Treatment
+from kingbase_mcp.policy.scan import ROWID, WRITES, Mention, Scan
+from kingbase_mcp.policy.schema import Relation, fold
+from kingbase_mcp.sql.lexer import STRING, other_readings
+from kingbase_mcp.sql.quoting import quote_name
+from kingbase_mcp.sql.statements import Statement
+
+MaskSql = Callable[[str, Treatment], str]
+
+VERBS = ("SELECT", "VALUES", "TABLE", "EXPLAIN", "SHOW", "REPLACE", *WRITES)
+MOST_MENTIONS = 1000
+MOST_CHARACTERS = 4_000_000
+MOST_NAMED = 12
+NOT_GROUPED = "42803"
+_UNUSED_NAME = f"kb_{token_hex(8)}_"
+
+
+class Edit(NamedTuple):
+    start: int
+    end: int
+    text: str
+
+
+class Rewrite:
+    """Of one call's SQL. Making it refuses what cannot be shown safe."""
+
+    def __init__(
+        self,
+        protections: Protections,
+        mask: MaskSql,
+        statements: Sequence[Statement],
+        path: Sequence[str],
+        reach: Reach,
+    ) -> None:
+        self._protections, self._schema, self._mask = protections, protections.schema, mask
+        self._path, self._reach, self._statements = path, reach, statements
+        self._renamed: list[str] = []
+        self._masked: dict[str, None] = {}
+        self._views: dict[Relation, str] = {}
+        self._hidden_columns: set[str] = set()
+        self._edits = [self._statement(statement) for statement in statements]
+        self.texts = [_edited(each.text, edits) for each, edits in zip(statements, self._edits, strict=True)]
+        self.sql = "\n;".join(self.texts)
+        self.is_untouched = not any(self._edits)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        if not (names := list(self._masked)):
+            return ()
+        listed = ", ".join(names[:MOST_NAMED]) + (" and more" if names[MOST_NAMED:] else "")
+        return (
+            f"The data policy masks {listed}. Any filter, join, sort or aggregate saw the masked values.",
+        )
+
+    def restored(self, text: str) -> str:
+        """With the caller's own names."""
+        return re.sub(rf"(?i){_UNUSED_NAME}(\d+)", lambda name: self._renamed[int(name[1])], text)
+
+    def restore(self, error: DatabaseError) -> None:
+        """Makes it tell of the caller's own SQL, and of nothing that is withheld."""
+        error.message, error.detail, error.hint = map(
+            self.restored, (error.message, error.detail, error.hint)
+        )
+        if not self._hidden_columns.isdisjoint(names_in(error.hint)):
+            error.hint = ""
+        if error.sqlstate == NOT_GROUPED and self._masked:
+            error.advice = "With masked columns a table has no key, so list every column in GROUP BY."
+        for statement, edits, text in zip(self._statements, self._edits, self.texts, strict=True):
+            if error.sql.endswith(text):
+                error.locate_in(text)
+                error.sql = statement.text
+                if error.position is not None:
+                    error.position = _original_place(error.position, edits)
+                return
+        error.sql, error.position = "", None
+
+    def _statement(self, statement: Statement) -> list[Edit]:
+        if statement.verb not in VERBS:
+            raise Refusal(
+                f"{statement.verb} is refused under a data policy, which allows queries, INSERT, UPDATE and "
+                "DELETE. kb_describe_table shows a table's structure."
+            )
+        if statement.syntax.kingbase and any(other_readings(statement.text, statement.syntax)):
+            raise Refusal(
+                "This server may read the SQL in two ways. Write comments with -- and a quote as ''."
+            )
+        scan = Scan(statement.tokens, statement.syntax)
+        self._reach.calls(scan)
+        is_write = bool(statement.level) or any(mention.lead in WRITES for mention in scan.mentions)
+        edits = self._code(scan, is_write=is_write, in_view=False) + self._row_types(scan)
+        if statement.verb == "EXPLAIN" and "verbose" in scan.places and self._hidden_columns:
+            raise refusal("EXPLAIN VERBOSE", f"lists {WITHHELD}", "Leave VERBOSE out.")
+        return sorted(
+            {Edit(start - statement.start, end - statement.start, text) for start, end, text in edits}
+        )
+
+    def _code(self, scan: Scan, is_write: bool, in_view: bool) -> list[Edit]:
+        edits: list[Edit] = []
+        protected = 0
+        for mention in scan.mentions:
+            namesakes = self._schema.named(mention.name, mention.schema)
+            is_sensitive = any(map(self._protections.of, namesakes))
+            if (protected := protected + is_sensitive) > MOST_MENTIONS:
+                raise Refusal(
+                    f"The SQL names protected tables over {MOST_MENTIONS:,} times. Send it in parts."
+                )
+            relation = self._resolve(mention, in_view and not scan.on_sqlite)
+            if not (relation or in_view):
+                self._reach.require_users_own(mention)
+            if (cte := scan.cte_of(mention)) is not None:
+                # Should this be the table after all, the new name fails instead of reading it.
+                if namesakes:
+                    name = self._unused(scan.label(cte))
+                    edits += _edit(scan, cte, cte, name), self._renaming(scan, mention, name)
+            elif relation:
+                edits += self._relation(scan, mention, relation, is_write, in_view)
+            elif namesakes:
+                edits.append(self._renaming(scan, mention, self._unused(mention.name)))
+        return edits
+
+    def _resolve(self, mention: Mention, is_qualified: bool) -> Relation | None:
+        path = [mention.schema] if mention.schema or is_qualified else self._path
+        found = (each for each in self._schema.along(mention.name, path) if each.is_usable or mention.schema)
+        return next((each for each in found if not self._protections.of(each).hidden), None)
+
+    def _relation(
+        self, scan: Scan, mention: Mention, relation: Relation, is_write: bool, in_view: bool
+    ) -> list[Edit]:
+        self._reach.read(relation)
+        protection = self._protections.of(relation)
+        treatments = protection.treatments
+        self._hidden_columns.update(fold(name) for name, how in treatments.items() if how == "hide")
+        used = scan.uses(mention, relation, treatments) if treatments else {}
+        if is_write and (used or protection.shapes_rows):
+            named = [name for name, places in used.items() if places]
+            what = f"{relation.name}.{named[0]}" if named else f"all of {relation.name}"
+            does = f"may not read or assign {what}, because of the data policy"
+            raise refusal("A write", does, "Name the columns, and only those that are not protected.")
+        if mention.lead in WRITES:
+            self._reach.write(relation, scan.verbs(mention), scan.assigned, "This write")
+        if not in_view:
+            masks = [
+                f"{relation.name}.{name}"
+                for name in relation.columns
+                if name in used and treatments[name] != "hide"
+            ]
+            self._masked |= dict.fromkeys(
+                masks + [f"what {relation.name} is made from"] * protection.shapes_rows
+            )
+        if protection.expands or not protection.columns.keys().isdisjoint(used):
+            return self._substitution(scan, mention, relation, in_view)
+        # The server must not find another table of that name than we did.
+        if in_view or len(self._schema.named(mention.name)) > 1:
+            return [_edit(scan, mention.start, mention.at, self._qualified(relation))]
+        return []
+
+    def _substitution(self, scan: Scan, mention: Mention, relation: Relation, in_view: bool) -> list[Edit]:
+        first, last = scan.extent(mention)
+        is_rowid = scan.on_sqlite and any(
+            name in scan.places for name in {*ROWID} - {*map(fold, relation.columns)}
+        )
+        if is_rowid or scan.key((scan.alias_after(last) or last) + 1) == "TABLESAMPLE":
+            does = f"cannot be used along with the protected columns of {relation.name}"
+            raise refusal("rowid" if is_rowid else "TABLESAMPLE", does, "Name only the other columns.")
+        query = self._masking_query(relation, scan.key(first) == "ONLY", in_view)
+        edits = []
+        if mention.lead == "TABLE":
+            first, query = first - 1, f"SELECT * FROM {query}"
+        if mention.lead != "IN" and not scan.has_alias(mention):
+            query += f" AS {self._quoted(relation.name)}"
+            # A query in FROM has no schema, as in `hr.staff.name`.
+            for at in scan.places[fold(mention.name)]:
+                if scan.key(at + 1) == "." and fold(scan.qualifier(at)) == fold(relation.schema):
+                    edits.append(_edit(scan, at - 2, at - 1, ""))
+        return [*edits, _edit(scan, first, last, query)]
+
+    def _masking_query(self, relation: Relation, only: bool, in_view: bool) -> str:
+        """A view's query was written for all the columns, so there a hidden one is NULL."""
+        protection, items = self._protections.of(relation), []
+        for column in [
+            name for name in relation.columns if name not in relation.unreadable
+        ] or relation.columns:
+            name, how = self._quoted(column), protection.columns.get(column)
+            if how != "hide" or in_view:
+                items.append(f"{self._mask(name, how)} AS {name}" if how else name)
+        listed = ", ".join(items)
+        if not protection.expands:
+            return f"(SELECT {listed} FROM {'ONLY ' * only}{self._qualified(relation)})"
+        name, columns = self._unused(relation.name), ", ".join(map(self._quoted, relation.columns))
+        if self._schema.syntax.family == "sqlite":
+            return f"(WITH {name}({columns}) AS ({self._view(relation)}\n) SELECT {listed} FROM {name})"
+        fence = " OFFSET 0" * relation.is_barrier
+        return f"(SELECT {listed} FROM ({self._view(relation)}\n) AS {name}({columns}){fence})"
+
+    def _view(self, view: Relation) -> str:
+        if view not in self._views:
+            edits = self._code(self._protections.scan(view.definition), is_write=False, in_view=True)
+            self._views[view] = _edited(view.definition, sorted(set(edits)))
+        return self._views[view]
+
+    def _row_types(self, scan: Scan) -> list[Edit]:
+        """A table is a type too, and a value of that type shows its columns."""
+        edits = []
+        for word, places in () if scan.on_sqlite else scan.places.items():
+            for relation in self._schema.named(word) or self._schema.named(word.removeprefix("_")):
+                protection = self._protections.of(relation)
+                if protection.hidden or "hide" in protection.columns.values():
+                    edits += [
+                        _edit(scan, at, at, self._unused(scan.name(at)))
+                        for at in places
+                        if _is_type(scan, at)
+                    ]
+        return edits
+
+    def _renaming(self, scan: Scan, mention: Mention, name: str) -> Edit:
+        keeps_name = (
+            mention.lead == "FROM" and not scan.has_alias(mention) and scan.extent(mention)[1] == mention.at
+        )
+        return _edit(
+            scan, mention.at, mention.at, f"{name} AS {self._quoted(mention.name)}" if keeps_name else name
+        )
+
+    def _unused(self, name: str) -> str:
+        if name not in self._renamed:
+            self._renamed.append(name)
+        return f"{_UNUSED_NAME}{self._renamed.index(name)}"
+
+    def _qualified(self, relation: Relation) -> str:
+        return f"{self._quoted(relation.schema)}.{self._quoted(relation.name)}"
+
+    def _quoted(self, name: str) -> str:
+        return quote_name(name, self._schema.syntax)
+
+
+def _is_type(scan: Scan, at: int) -> bool:
+    before = scan.key(at - 3 if scan.qualifier(at) else at - 1)
+    is_literal = at + 1 < len(scan.tokens) and scan.tokens[at + 1].kind is STRING
+    is_cast = before == "AS" and scan.key(scan.opener(at) - 1) in ("CAST", "TREAT")
+    return scan.key(at + 1) != "." and (before == "::" or is_cast or is_literal)
+
+
+def _edit(scan: Scan, first: int, last: int, text: str) -> Edit:
+    """The spaces keep it from joining its neighbours."""
+    return Edit(scan.tokens[first].start, scan.tokens[last].end, f" {text} ")
+
+
+def _edited(sql: str, edits: Sequence[Edit]) -> str:
+    if sum(len(edit.text) for edit in edits) > MOST_CHARACTERS:
+        raise Refusal(f"With its masks, the SQL is over {MOST_CHARACTERS:,} characters. Send it in parts.")
+    pieces, done = [], 0
+    for start, end, text in edits:
+        if start < done:
+            raise Refusal("The data policy cannot be applied to this SQL. Give each table a plain alias.")
+        pieces += sql[done:start], text
+        done = end
+    return "".join([*pieces, sql[done:]])
+
+
+def _original_place(place: int, edits: Sequence[Edit]) -> int:
+    for start, end, text in edits:
+        if place < start + len(text):
+            return min(place, start)
+        place -= len(text) - (end - start)
+    return place

@@ -1,0 +1,267 @@
+"""Where SQL names a relation, and which of its columns it may use. In doubt, it finds more."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from kingbase_mcp.policy.schema import Relation, fold
+from kingbase_mcp.sql.lexer import STRING, Token, string_of, tokenize
+from kingbase_mcp.sql.syntax import Syntax, words
+from kingbase_mcp.sql.tree import Tree
+
+WRITES = ("INSERT", "UPDATE", "DELETE", "MERGE")
+ROWID = ("rowid", "oid", "_rowid_")
+_SYSTEM_COLUMNS = ("ctid", "xmin", "xmax", "cmin", "cmax", "tableoid")
+_FUNCTIONS_WITH_FROM = words("EXTRACT SUBSTRING TRIM OVERLAY")
+_QUERIES = words("SELECT WITH TABLE")
+# PostgreSQL reserves these, so that none can be an alias.
+_RESERVED = words("""
+    WHERE GROUP ORDER HAVING WINDOW LIMIT OFFSET FETCH FOR UNION INTERSECT EXCEPT ON USING JOIN INNER LEFT
+    RIGHT FULL CROSS NATURAL TABLESAMPLE RETURNING INTO WITH WHEN SELECT DEFAULT NOT
+""")
+_VENDORS_CLAUSES = words("CONNECT START MINUS INDEXED")
+_BEFORE_STAR = words("SELECT DISTINCT ALL RETURNING PERFORM ,")
+
+
+class Mention(NamedTuple):
+    start: int
+    at: int
+    """The name's last token, as `start` is its first."""
+    schema: str
+    name: str
+    lead: str
+    """FROM; the verb that writes to it; TABLE; or SQLite's IN."""
+
+
+class Scan(Tree):
+    def __init__(self, tokens: Sequence[Token], syntax: Syntax) -> None:
+        super().__init__(tokens, syntax)
+        self.on_sqlite = syntax.family == "sqlite"
+        self.keys = {token.key for token in tokens}
+        self.places: defaultdict[str, list[int]] = defaultdict(list)
+        """Where each folded name stands."""
+        for at in range(len(tokens)):
+            if name := self.name(at):
+                self.places[fold(name)].append(at)
+        self._joins: set[int] = set()
+        """Brackets around relations, rather than around a query."""
+        self.mentions = list(self._find_mentions())
+
+    @classmethod
+    def of(cls, sql: str, syntax: Syntax) -> "Scan":
+        return cls(tokenize(sql, syntax), syntax)
+
+    def name(self, at: int) -> str:
+        """SQLite takes a string for a name next to a dot."""
+        return self.label(at) if "." in (self.key(at - 1), self.key(at + 1)) else super().name(at)
+
+    def label(self, at: int) -> str:
+        """The name at a place where nothing else can stand."""
+        if self.on_sqlite and 0 <= at < len(self.tokens) and self.tokens[at].kind is STRING:
+            return string_of(self.tokens[at], self.syntax) or ""
+        return super().name(at)
+
+    def extent(self, mention: Mention) -> tuple[int, int]:
+        """Its first and last token, with any ONLY and *."""
+        first, last = mention.start, mention.at
+        if (self.key(first - 2), self.key(first - 1), self.key(last + 1)) == ("ONLY", "(", ")"):
+            return first - 2, last + 1
+        return first - (self.key(first - 1) == "ONLY"), last + (self.key(last + 1) == "*")
+
+    def alias_after(self, last: int) -> int | None:
+        """Where the word stands that may be an alias."""
+        if self.key(last + 1) == "AS":
+            return last + 2
+        return last + 1 if self.label(last + 1) and self.key(last + 1) not in _RESERVED else None
+
+    def has_alias(self, mention: Mention) -> bool:
+        last = self.extent(mention)[1]
+        is_clause = (self.on_sqlite or self.syntax.kingbase) and self.key(last + 1) in _VENDORS_CLAUSES
+        return self.alias_after(last) is not None and not is_clause
+
+    def uses(self, mention: Mention, relation: Relation, columns: Collection[str]) -> dict[str, list[int]]:
+        """Which of `columns` it may use there, each with the places that name it. With none, it is implied."""
+        labels, found = self._labels(mention), {}
+        is_whole = self._uses_whole_row(mention, relation, labels)
+        for column in columns:
+            spellings = [fold(column), *(ROWID if column == relation.rowid else ())]
+            places = [
+                at
+                for spelling in spellings
+                for at in self.places.get(spelling, ())
+                if at not in self._naming and fold(self.qualifier(at)) in ("", *labels)
+            ]
+            if places or is_whole:
+                found[column] = [] if is_whole else places
+        return found
+
+    def verbs(self, mention: Mention) -> set[str]:
+        """What a write may do to its table."""
+        verbs = {mention.lead} - {"MERGE"}
+        if mention.lead == "MERGE":
+            verbs = self.keys.intersection(WRITES) - {"MERGE"}
+        elif mention.lead == "INSERT" and self.keys & {"CONFLICT", "DUPLICATE"} and "UPDATE" in self.keys:
+            verbs.add("UPDATE")
+        if any(self.key(at) == "REPLACE" for at in range(mention.start - 3, mention.start)):
+            verbs.add("DELETE")
+        return verbs
+
+    @cached_property
+    def assigned(self) -> set[str]:
+        """The folded names that any SET assigns."""
+        starts = (at for at, token in enumerate(self.tokens) if token.key in ("SET", "UPDATE"))
+        lists = (self.span(at + 1, self.closer(self.opener(at))).before("WHERE", ";") for at in starts)
+        targets = (item.before("=") for each in lists for item in each.split(","))
+        return {fold(self.label(at)) for target in targets for at in range(target.start, target.stop)}
+
+    def cte_of(self, mention: Mention) -> int | None:
+        """Where the query is named that it seems to mean."""
+        if mention.schema or mention.lead in WRITES:
+            return None
+        for at, visible in reversed(self._ctes):
+            if mention.at in visible and fold(self.label(at)) == fold(mention.name):
+                return at
+        return None
+
+    @cached_property
+    def _ctes(self) -> list[tuple[int, range]]:
+        found = []
+        for start in (at for at, token in enumerate(self.tokens) if token.key == "WITH"):
+            end = self.closer(self.opener(start))
+            rest = self.span(start + 1, end)
+            is_recursive = rest.take("RECURSIVE") or self.on_sqlite
+            while rest:
+                name = rest.take_node()
+                if rest.key == "(":
+                    rest.take_node()
+                if not rest.take("AS"):
+                    break
+                rest.take("MATERIALIZED", "NOT MATERIALIZED")
+                body = rest.take_node()
+                found.append((name.start, range(start if is_recursive else body.stop, end)))
+                if not rest.take(","):
+                    break
+        return found
+
+    @cached_property
+    def _naming(self) -> set[int]:
+        """The tokens that name a relation or give it an alias."""
+        places = {at for each in self.mentions for at in range(each.start, each.at + 1)}
+        return places | {at for each in self.mentions if (at := self.alias_after(self.extent(each)[1]))}
+
+    @cached_property
+    def _starred(self) -> set[int]:
+        """The brackets in which a * stands for all columns."""
+        return {
+            self.opener(at)
+            for at, token in enumerate(self.tokens)
+            if token.key == "*"
+            and self.key(at - 1) not in ("(", ".")
+            and (self.key(at - 1) in _BEFORE_STAR or self.key(at + 1) in ("FROM", "INTO", ","))
+        }
+
+    def _labels(self, mention: Mention) -> set[str]:
+        """What its rows may be called."""
+        alias = self.alias_after(self.extent(mention)[1])
+        labels = {fold(mention.name), fold(self.label(alias or mention.at))}
+        return labels | {"old", "new"} if mention.lead in WRITES and "RETURNING" in self.keys else labels
+
+    def _uses_whole_row(self, mention: Mention, relation: Relation, labels: set[str]) -> bool:
+        if mention.lead in ("TABLE", "IN") or self.keys & {"NATURAL", "PIVOT", "UNPIVOT"}:
+            return True
+        first, last = self.extent(mention)
+        if mention.lead in WRITES:
+            if self._assigns_by_position(mention) or self.span().has("RETURNING WITH", "SET ROW"):
+                return True
+        elif self.key((self.alias_after(last) or last) + 1) == "(":
+            return True
+        level = self.opener(first)
+        while level in self._joins and level not in self._starred:
+            if self.alias_after(self.closer(level)):
+                return True
+            level = self.opener(level)
+        if level in self._starred:
+            return True
+        return any(self.is_whole_row(at, relation) for label in labels for at in self.places.get(label, ()))
+
+    def is_whole_row(self, at: int, relation: Relation) -> bool:
+        """For a token that may name a row of `relation`. `row.f` calls f(row) if there is no such column."""
+        if at in self._naming:
+            return False
+        if self.key(at + 1) == ".":
+            is_column = self.name(at + 2) in (*relation.columns, *_SYSTEM_COLUMNS)
+            return self.key(at + 2) == "*" or not (is_column or self.on_sqlite)
+        return not (self.on_sqlite or self.key(at - 1) in (".", "AS") or self.name(at) in relation.columns)
+
+    def _assigns_by_position(self, mention: Mention) -> bool:
+        if mention.lead == "MERGE":
+            return self.span().has("INSERT VALUES", "INSERT OVERRIDING")
+        at = mention.at + (3 if self.key(mention.at + 1) == "AS" else 1)
+        is_listed = self.key(at) == "(" and self.key(at + 1) not in (*_QUERIES, "VALUES", "(")
+        return mention.lead == "INSERT" and not is_listed and self.key(at) != "DEFAULT"
+
+    def _find_mentions(self) -> Iterator[Mention]:
+        listing: set[int] = set()  # The brackets in which a comma leads to another relation
+        lead = ""
+        for at, token in enumerate(self.tokens):
+            key = token.key
+            is_query = key in _QUERIES or (key == "VALUES" and self.key(at + 1) == "(")
+            if lead and key in ("ONLY", "LATERAL") and not self.on_sqlite:
+                continue
+            if lead and lead != "IN" and key == "(":
+                listing.add(at)
+                self._joins.add(at)
+                continue
+            if lead and is_query and self.key(at - 1) == "(":
+                listing.discard(at - 1)
+                self._joins.discard(at - 1)
+            elif lead and self.label(at) and not is_query:
+                last = at
+                while self.key(last + 1) == ".":
+                    last += 2
+                is_call = lead == "FROM" and self.key(last + 1) == "("
+                if not is_call or self.on_sqlite or self.syntax.kingbase:
+                    yield Mention(at, last, self.qualifier(last), self.label(last), lead)
+            lead = self._lead(at, listing)
+
+    def _lead(self, at: int, listing: set[int]) -> str:
+        """Empty unless a relation may follow this token."""
+        key, before, level = self.key(at), self.key(at - 1), self.opener(at)
+        if self._starts_relations(at):
+            listing.add(level)
+            return "DELETE" if (before, key) == ("DELETE", "FROM") else "FROM"
+        if key == "," and level in listing:
+            return "FROM"
+        if self._ends_relations(at):
+            listing.discard(level)
+        elif key == "INTO":
+            earlier = {self.key(at - back) for back in (1, 2, 3)}
+            return "MERGE" if before == "MERGE" else "INSERT" if earlier & {"INSERT", "REPLACE"} else ""
+        elif key == "UPDATE" or (self.on_sqlite and (self.key(at - 2), before) == ("UPDATE", "OR")):
+            return "UPDATE"
+        elif key == "TABLE" or (key == "IN" and self.on_sqlite) or (key in WRITES and self.syntax.kingbase):
+            return key
+        return ""
+
+    def _starts_relations(self, at: int) -> bool:
+        key, level = self.key(at), self.opener(at)
+        if key == "FROM":
+            if self.key(at - 1) == "DISTINCT" and self.key(at - 2) in ("IS", "NOT"):
+                return False
+            return self.key(level - 1) not in _FUNCTIONS_WITH_FROM or self.key(level + 1) in _QUERIES
+        if key == "USING" and self.key(at + 1) == "(":
+            # A join's columns, or else the source of a DELETE or MERGE.
+            return any(
+                not token.is_name and token.key != "," for token in self.inside(at + 1).tokens
+            ) or bool(self.inside(at + 1).find(*_QUERIES, "JOIN"))
+        return key in ("JOIN", "USING") or (self.syntax.kingbase and key in ("APPLY", "STRAIGHT_JOIN"))
+
+    def _ends_relations(self, at: int) -> bool:
+        key = self.key(at)
+        return (
+            key in ("SELECT", "WHERE", "HAVING", ";")
+            or (key in ("GROUP", "ORDER") and self.key(at + 1) == "BY")
+            or (key == "SET" and self.key(at - 1) == "UPDATE")
+            or (key == "RETURNING" and not self.syntax.kingbase)
+        )

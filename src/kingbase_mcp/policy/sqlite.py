@@ -1,0 +1,151 @@
+"""The schema of a SQLite file, and its authorizer as a second opinion on each read."""
+
+import sqlite3
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from itertools import groupby
+from operator import itemgetter
+
+from kingbase_mcp.engines.base import Checked
+from kingbase_mcp.engines.sqlite.connection import authorize
+from kingbase_mcp.engines.sqlite.engine import SqliteEngine
+from kingbase_mcp.engines.sqlite.relations import SCHEMA
+from kingbase_mcp.policy.backend import Backend
+from kingbase_mcp.policy.protection import Protections
+from kingbase_mcp.policy.reach import WITHHELD, refusal
+from kingbase_mcp.policy.scan import Scan
+from kingbase_mcp.policy.schema import Hook, Link, Relation, Schema, fold
+from kingbase_mcp.sql.syntax import SQLITE
+
+# Another file put in this one's place may have the same version.
+_STAMP = "SELECT schema_version, (SELECT group_concat(sql) FROM sqlite_master) FROM pragma_schema_version"
+_OBJECTS = "SELECT type, name, tbl_name, sql FROM sqlite_master WHERE sql IS NOT NULL ORDER BY name"
+_COLUMNS = "SELECT name, type, pk FROM pragma_table_xinfo(?) WHERE hidden <> 1"
+_KEYS = (
+    'SELECT id, "table", "from", "to", on_delete, on_update FROM pragma_foreign_key_list(?) ORDER BY id, seq'
+)
+_SHADOWS = (
+    "data",
+    "idx",
+    "content",
+    "docsize",
+    "config",
+    "segments",
+    "segdir",
+    "stat",
+    "node",
+    "rowid",
+    "parent",
+)
+_VERBS = ("INSERT", "UPDATE", "DELETE")
+
+
+class SqliteBackend(Backend):
+    engine: SqliteEngine
+
+    def __init__(self, engine: SqliteEngine) -> None:
+        self.engine = engine
+        self._known: tuple[object, Schema] | None = None
+
+    async def current(self) -> Schema:
+        def read(connection: sqlite3.Connection) -> Schema:
+            stamp, known = connection.execute(_STAMP).fetchall(), self._known
+            if not known or known[0] != stamp:
+                known = self._known = stamp, Schema(SQLITE, _relations(connection), (), _is_system)
+            return known[1]
+
+        return await self.engine.pool.run(read)
+
+    async def path(self, schema: str | None) -> Sequence[str]:
+        return (SCHEMA,)
+
+    async def confirm(
+        self, checked: Checked, protections: Protections, names: Collection[str], blank: Callable[[], str]
+    ) -> None:
+        """With NULL for every mask, nothing is left that may read a protected column."""
+        sql, read = blank(), list[tuple[str, str, str | None]]()
+
+        def watch(
+            action: int, first: str | None, second: str | None, database: str | None, view: str | None
+        ) -> int:
+            if action == sqlite3.SQLITE_READ:
+                read.append((first or "", second or "", view))
+            return authorize(action, first, second, database, view)
+
+        def compile_only(connection: sqlite3.Connection) -> None:
+            connection.set_authorizer(watch)
+            try:
+                # Running it will say what is wrong with it.
+                with suppress(sqlite3.OperationalError, sqlite3.ProgrammingError):
+                    prefix = "" if checked.single().verb == "EXPLAIN" else "EXPLAIN "
+                    connection.execute(prefix + sql, checked.params).close()
+            finally:
+                connection.set_authorizer(authorize)
+
+        await self.engine.pool.run(compile_only)
+        for table, column, view in read:
+            # A view that only passes a column on has it masked from outside.
+            passes_on = any(protections.of(each).columns for each in protections.schema.named(view or ""))
+            for protection in map(protections.of, protections.schema.named(table)):
+                if protection.hidden or (column in protection.columns and not passes_on):
+                    raise refusal("This statement", f"reads {WITHHELD}", "Name the tables plainly, in FROM.")
+
+
+def _is_system(_: str, name: str) -> bool:
+    return name.lower().startswith(("sqlite_", "pragma_")) or name.lower() in (
+        "dbstat",
+        "bytecode",
+        "tables_used",
+    )
+
+
+def _relations(connection: sqlite3.Connection) -> list[Relation]:
+    objects = connection.execute(_OBJECTS).fetchall()
+    found: dict[str, Relation] = {}
+    keys: dict[Relation, list[str]] = {}
+    for kind, name, _, sql in objects:
+        if kind in ("table", "view") and not name.lower().startswith("sqlite_"):
+            relation = found[name.lower()] = Relation(SCHEMA, name, kind)
+            columns = []
+            with suppress(sqlite3.OperationalError):  # A view of a table that is gone, or a missing module
+                columns = connection.execute(_COLUMNS, [name]).fetchall()
+            relation.columns = [column for column, _, _ in columns]
+            key = [column for column in sorted(columns, key=itemgetter(2)) if column[2]]
+            keys[relation] = [column for column, _, _ in key]
+            relation.rowid = key[0][0] if len(key) == 1 and key[0][1].upper() == "INTEGER" else None
+            _read_definition(relation, sql)
+    for kind, name, table, sql in objects:
+        if kind == "index" and (relation := found[table.lower()]):
+            relation.ties.append(Scan.of(sql, SQLITE).span().find("(").source(sql))
+        elif kind == "trigger" and table.lower() in found:
+            verb = Scan.of(sql, SQLITE).span().find(*_VERBS).key
+            found[table.lower()].hooks.append(Hook(f"the trigger {name}", [verb], sql, sees_row=True))
+    for relation in [each for each in found.values() if each.kind == "virtual"]:
+        for shadow in filter(None, (found.get(f"{relation.name.lower()}_{suffix}") for suffix in _SHADOWS)):
+            shadow.kind, shadow.definition = "virtual", f'"{relation.name}"'
+    for child in [each for each in found.values() if each.kind == "table"]:
+        for _, rows in groupby(connection.execute(_KEYS, [child.name]).fetchall(), itemgetter(0)):
+            _, (table, *_), own, theirs, (on_delete, *_), (on_update, *_) = zip(*rows, strict=True)
+            if parent := found.get(table.lower()):
+                referred = [
+                    name for name in parent.columns if fold(name) in {fold(each or "") for each in theirs}
+                ]
+                deletion = "DELETE" if on_delete == "CASCADE" else "UPDATE" * on_delete.startswith("SET")
+                update = "UPDATE" * (on_update == "CASCADE" or on_update.startswith("SET"))
+                Link(child, own, parent, referred or keys[parent], deletion, update).attach()
+    return list(found.values())
+
+
+def _read_definition(relation: Relation, sql: str) -> None:
+    whole = Scan.of(sql, SQLITE).span()
+    if relation.kind == "view":
+        relation.definition = whole.after("AS").source(sql)
+    elif whole.take("CREATE VIRTUAL"):
+        relation.kind, relation.definition = "virtual", whole.find("(").source(sql).replace("'", '"')
+    else:
+        relation.replaces = whole.has("CONFLICT REPLACE")
+        for item in whole.find("(").inside.split(","):
+            if item.has("CHECK", "UNIQUE", "PRIMARY"):
+                relation.ties.append(item.source(sql))
+            if formula := item.after("AS"):
+                relation.generated[whole.tree.name(item.start) or item.take_node().name] = formula.source(sql)
