@@ -14,6 +14,7 @@ from kingbase_mcp.cli.startup import assemble, run_service
 from kingbase_mcp.engines.base import Engine
 from kingbase_mcp.errors import Failure, SettingsError
 from kingbase_mcp.model.schema import Item
+from kingbase_mcp.policy.source import idle_rules
 from kingbase_mcp.policy.suggest import hint, survey
 from kingbase_mcp.render.errors import explain_failure
 from kingbase_mcp.search.notes import stale_notes
@@ -67,6 +68,7 @@ async def _check_all(service: Service) -> int:
         except Failure as failure:
             failures += 1
             _show("FAILED", explain_failure(failure))
+    failures += await _check_rules(service)
     print(f"\n{failures} failed." if failures else "\nEvery tool that was tried works.")
     return int(failures > 0)
 
@@ -95,6 +97,20 @@ async def _prepare_declared(service: Service, database: str, engine: Engine) -> 
             outcome = f"FAILED: {explain_failure(failure)}"
         _show(sql.key, outcome)
     return failures
+
+
+async def _check_rules(service: Service) -> int:
+    """Returns how many rules of the data policies match nothing."""
+    if not (path := service.settings.policy_file):
+        return 0
+    try:
+        faults = await idle_rules(service.databases, path.expanduser())
+    except Failure as failure:
+        faults = [explain_failure(failure)]
+    print(f"\n{path}")
+    for outcome in [f"FAILED: {fault}" for fault in faults] or ["ok"]:
+        _show("rules", outcome)
+    return len(faults)
 
 
 async def _check_notes(engine: Engine) -> int:

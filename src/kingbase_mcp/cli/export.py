@@ -13,8 +13,8 @@ from typing import get_args
 
 from kingbase_mcp.access import LOCAL_CALLER
 from kingbase_mcp.cli.options import settings_from
-from kingbase_mcp.cli.startup import database_named, open_engine, run_service
-from kingbase_mcp.engines.base import DataSource, Engine
+from kingbase_mcp.cli.startup import database_named, open_source, run_service
+from kingbase_mcp.engines.base import Engine
 from kingbase_mcp.errors import Failure, Refusal, SettingsError
 from kingbase_mcp.files.folder import whole_file
 from kingbase_mcp.files.output import SUFFIXES, Lines, Output, WriteBytes, output_to
@@ -53,7 +53,7 @@ def run(options: Namespace) -> int:
         raise SettingsError("the SQL or a --param is not UTF-8 text; save or type it as UTF-8")
     settings = settings_from(options)
     name, database = database_named(settings, options.database)
-    service = Service(settings, {name: DataSource(open_engine(database))}, (), (), ())
+    service = Service(settings, {name: open_source(name, database, settings)}, (), (), ())
     return run_service(service, _report(Dispatcher(service), options, form))
 
 
@@ -102,7 +102,7 @@ async def _export(call: Call, options: Namespace, form: str) -> Reply:
     except OSError as error:
         raise Failure(f"Cannot write {shown}: {error.strerror}.") from None
     count = f"{call.rows:,} row{'' if call.rows == 1 else 's'}"
-    return Reply(f"Wrote {count} to {shown}.", notes=tuple(notes))
+    return Reply(f"Wrote {count} to {shown}.", notes=(*checked.notes, *notes))
 
 
 class _Progress:

@@ -9,8 +9,7 @@ from pathlib import Path
 from kingbase_mcp.access import LOCAL_CALLER
 from kingbase_mcp.cli.call import Terminal
 from kingbase_mcp.cli.options import settings_from
-from kingbase_mcp.cli.startup import database_named, open_engine, run_service
-from kingbase_mcp.engines.base import DataSource
+from kingbase_mcp.cli.startup import database_named, open_source, run_service
 from kingbase_mcp.server.dispatch import Dispatcher
 from kingbase_mcp.server.service import Service
 from kingbase_mcp.tools.import_ import import_, load
@@ -34,7 +33,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(options: Namespace) -> int:
     settings = settings_from(options)
     name, database = database_named(settings, options.database)
-    service = Service(settings, {name: DataSource(open_engine(database))}, (), (), ())
+    service = Service(settings, {name: open_source(name, database, settings)}, (), (), ())
     return run_service(service, _import(Dispatcher(service), options))
 
 

@@ -1,11 +1,14 @@
 """`serve`: the server itself."""
 
+import asyncio
 import signal
 from argparse import ArgumentParser, Namespace
+from collections.abc import Awaitable
 
 from kingbase_mcp.cli.options import settings_from
 from kingbase_mcp.cli.startup import assemble, run_service
 from kingbase_mcp.server.dispatch import Dispatcher
+from kingbase_mcp.server.service import Service
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -18,9 +21,26 @@ def run(options: Namespace) -> int:
         from kingbase_mcp.cli.client_config import http_configurations
         from kingbase_mcp.transport.http.serving import serve_http
 
-        return run_service(service, serve_http(service, http_configurations), (signal.SIGTERM, signal.SIGINT))
+        return run_service(
+            service,
+            _watched(service, serve_http(service, http_configurations)),
+            (signal.SIGTERM, signal.SIGINT),
+        )
 
     from kingbase_mcp.server.app import build_server
     from kingbase_mcp.transport.stdio import serve_stdio
 
-    return run_service(service, serve_stdio(build_server(Dispatcher(service))))
+    return run_service(service, _watched(service, serve_stdio(build_server(Dispatcher(service)))))
+
+
+async def _watched(service: Service, serving: Awaitable[int | None]) -> int | None:
+    """A data policy's rules are tried meanwhile, so that a slow database does not hold up the start."""
+    if not (path := service.settings.policy_file):
+        return await serving
+    from kingbase_mcp.policy.source import warn_of_idle_rules
+
+    trial = asyncio.create_task(warn_of_idle_rules(service.databases, path.expanduser()))
+    try:
+        return await serving
+    finally:
+        trial.cancel()

@@ -26,7 +26,9 @@ def defer_model_builds() -> None:
 
 def assemble(settings: Settings) -> Service:
     defer_model_builds()
-    databases = {name: DataSource(open_engine(database)) for name, database in databases_of(settings).items()}
+    databases = {
+        name: open_source(name, database, settings) for name, database in databases_of(settings).items()
+    }
     tools = [tool for tool in BUILT_IN_TOOLS if settings.files_dir or tool.needs != "files"]
     built_in = Service(settings, databases, tools, BUILT_IN_RESOURCES, BUILT_IN_PROMPTS)
     if settings.config:
@@ -94,6 +96,16 @@ def run_service(
             return runner.run(supervised())
         except asyncio.CancelledError:
             return 128 + signal.SIGTERM
+
+
+def open_source(name: str, database: DatabaseSettings, settings: Settings) -> DataSource:
+    if settings.policy_file:
+        from kingbase_mcp.policy.source import PolicySource
+
+        return PolicySource(open_engine(database), name, settings, settings.policy_file.expanduser())
+    if settings.policy != "default":
+        raise SettingsError("POLICY: set POLICY_FILE too")
+    return DataSource(open_engine(database))
 
 
 def open_engine(settings: DatabaseSettings) -> Engine:

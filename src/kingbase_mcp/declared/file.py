@@ -139,6 +139,7 @@ class ToolTable(Group):
     handler: Text | None = None
     parameters: ListedTables
     access_mode: ModeName | None = None
+    bypass_policy: bool = False
     cache_seconds: Seconds = 0
 
 

@@ -159,6 +159,8 @@ def _declared_tool(name: str, table: ToolTable, loader: Loader) -> Tool:
         arguments = arguments_model([*parameters, CONFIRMED] if asks else parameters)
 
     async def run(call: Call, given: Arguments) -> Reply:
+        if table.bypass_policy:
+            call.engine = call.engine.without_rules()
         values = values_of(given)
         return await work(call, values, asks and values.pop(CONFIRMED.name))
 

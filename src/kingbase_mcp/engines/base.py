@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -22,6 +23,8 @@ if TYPE_CHECKING:  # Start-up has no use for them.
     from kingbase_mcp.model.objects import Definitions, Dependent, Key
 
 TableType = Literal["all", "table", "view"]
+CALLER_NAME = ContextVar("CALLER_NAME", default="")
+"""Whose call this task serves, where the database is to be told."""
 PlanFormat = Literal["text", "json", "yaml"]
 
 
@@ -50,6 +53,8 @@ class Checked:
     advice: str = ""
     """Another way forward than a higher mode."""
     file_rows: FileRows | None = None
+    notes: tuple[str, ...] = ()
+    """What a reader of its rows has to know. `query` adds them to the notices."""
 
     def require(self, mode: Mode) -> None:
         if self.level > mode:
@@ -198,13 +203,19 @@ class Engine(ABC):
 
     settings: DatabaseSettings
     catalog: Catalog
+    ceiling = Mode.ADMIN
+    """The highest mode that the caller's data policy allows."""
 
-    def scoped(self, caller: Caller) -> "Engine":
-        """The database as `caller` may see it.
+    def acting_as(self, role: str | None, settings: Sequence[tuple[str, str]]) -> "Engine":
+        """An engine on the same connections, each of whose transactions has that role and those settings."""
+        if role or settings:
+            raise Refusal(
+                "This caller's data policy has a role or settings, and this database has no accounts."
+            )
+        return self
 
-        Caches are kept by this engine or its catalog. So callers may be given the same object only if they
-        may see the same, and should be if they may.
-        """
+    def without_rules(self) -> "Engine":
+        """For SQL that the operator has exempted from what a policy hides and masks. Its role stays."""
         return self
 
     @property
@@ -291,7 +302,12 @@ class DataSource:
         self.settings = engine.settings
 
     def engine_for(self, caller: Caller) -> Engine:
-        return self._engine.scoped(caller)
+        """The database as `caller` may see it. It never raises; the engine's methods do.
+
+        Caches are kept by the engine or its catalog. So callers may be given the same object only if they
+        may see the same, and should be if they may.
+        """
+        return self._engine
 
     @property
     def syntax(self) -> Syntax:

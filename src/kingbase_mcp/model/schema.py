@@ -39,6 +39,8 @@ class Column:
     comment: str | None = None
     readable: bool = True
     """The account may select it."""
+    mask: str | None = None
+    """What the caller's data policy puts in place of its values."""
 
 
 @dataclass(slots=True)

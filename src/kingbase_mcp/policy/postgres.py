@@ -9,7 +9,6 @@ from kingbase_mcp.engines.base import Checked
 from kingbase_mcp.engines.postgres.database import Query, ours, own_settings
 from kingbase_mcp.engines.postgres.dialect import Dialect
 from kingbase_mcp.engines.postgres.engine import PostgresEngine
-from kingbase_mcp.engines.postgres.guard.bodies import PROCEDURAL_LANGUAGES
 from kingbase_mcp.engines.postgres.wire.protocol import Step
 from kingbase_mcp.errors import DatabaseError
 from kingbase_mcp.policy.backend import Backend
@@ -170,7 +169,7 @@ def _functions(rows: list[Any]) -> Iterator[Routine]:
             only_computes = volatility != "v" or is_trigger == "t" or _GENERATORS.fullmatch(name)
             yield Routine(name, "" if only_computes and not is_revealing(source) else None)
         else:
-            is_readable = language == "sql" or language in PROCEDURAL_LANGUAGES
+            is_readable = language in ("sql", "plpgsql", "plsql", "plisql")
             yield Routine(name, f"{signature};\n{source}" if is_readable else None)
 
 

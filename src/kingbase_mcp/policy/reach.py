@@ -38,7 +38,7 @@ class Reach:
     """Serves one statement. Each method refuses what cannot be shown safe."""
 
     def __init__(self, protections: Protections) -> None:
-        self._protections, self._schema = protections, protections.schema
+        self.protections, self._schema = protections, protections.schema
         self.names: set[str] = set()
         """The verdict holds for as long as nothing by these names changes."""
         self.written: set[Relation] = set()
@@ -48,7 +48,7 @@ class Reach:
         """Everything in the code but its relations. `subject` is what led to it, if the caller did not."""
         for word, places in scan.places.items():
             self.names.update(scan.name(at) for at in places)
-            self.names.update(each.name for each in (*self._schema.named(word), *self._schema.routines(word)))
+            self.names.update(relation.name for relation in self._schema.named(word))
             is_called = any(scan.key(at + 1) == "(" and scan.key(at - 1) != "INTO" for at in places)
             is_field = any(scan.key(at - 1) == "." for at in places)
             is_table = bool(self._schema.named(word)) and not word.startswith("pg_")
@@ -71,7 +71,7 @@ class Reach:
         """What reading it runs. Its own columns are the caller's concern."""
         if not self._is_new(relation):
             return
-        if reason := self._protections.of(relation).blocked:
+        if reason := self.protections.of(relation).blocked:
             does = f"cannot be read under the data policy, because {reason}"
             raise refusal(subject, f"uses {WITHHELD}") if subject else refusal(relation.name, does)
         self.names.update(each.name for child in relation.descendants() for each in child.ancestors())
@@ -79,7 +79,7 @@ class Reach:
         for name in relation.types:
             self._routines(name, subject)
         if relation.kind in ("view", "stored view"):
-            scan = self._protections.scan(relation.definition)
+            scan = self.protections.scan(relation.definition)
             self.calls(scan, subject)
             for mention in scan.mentions:
                 self.require_users_own(mention, subject)
@@ -100,16 +100,16 @@ class Reach:
                     self._change(table, verb, changed, subject)
 
     def _change(self, table: Relation, verb: str, changed: set[str], subject: str) -> None:
-        protection = self._protections.of(table)
+        protection = self.protections.of(table)
         if protection.hidden or protection.blocked or (protection and table.kind != "table"):
             raise refusal(subject, f"would change {WITHHELD}")
         self.read(table, subject)
         self.written.add(table)
         if table.kind == "view":
-            scan = self._protections.scan(table.definition)
+            scan = self.protections.scan(table.definition)
             for source in (each for mention in scan.mentions for each in self._sources(scan, mention)):
                 # Which column of the table a column of the view stands for is not known.
-                open_columns = set(source.columns) - self._protections.of(source).columns.keys()
+                open_columns = set(source.columns) - self.protections.of(source).columns.keys()
                 self.write(source, [verb], set(map(fold, open_columns)), subject)
         if verb == "UPDATE":
             self._require_untied(table, changed, subject)
@@ -126,7 +126,7 @@ class Reach:
 
     def _require_untied(self, table: Relation, changed: set[str], subject: str) -> None:
         """Whether a check such as `bonus < salary` passes would tell of the salary."""
-        protected = set(map(fold, self._protections.of(table).columns))
+        protected = set(map(fold, self.protections.of(table).columns))
         for tie in map(names_in, (*table.ties, *table.generated.values())):
             if tie & protected and (tied := sorted(name for name in changed if fold(name) in tie)):
                 raise refusal(subject, f"sets {tied[0]}, which a constraint or formula ties to {WITHHELD}")
@@ -148,21 +148,21 @@ class Reach:
                 self.write(link.child, [effect], set(map(fold, link.columns)), subject)
 
     def _withholds(self, table: Relation, columns: Iterable[str]) -> bool:
-        protection = self._protections.of(table)
+        protection = self.protections.of(table)
         return (
             protection.hidden or bool(protection.blocked) or not protection.columns.keys().isdisjoint(columns)
         )
 
     def _hook(self, table: Relation, hook: Hook, subject: str) -> None:
         subject = f"{subject} runs {hook.name}, which"
-        scan = self._protections.scan(hook.code)
+        scan = self.protections.scan(hook.code)
         self._body(scan, subject)
         if not hook.sees_row:
             return
         called = [routine.code or "" for name in scan.places for routine in self._schema.routines(name)]
-        protected = self._protections.of(table).columns
+        protected = self.protections.of(table).columns
         for code in (hook.code, *called):
-            own = self._protections.scan(code)
+            own = self.protections.scan(code)
             rows = (
                 at for row in ("old", "new") for at in own.places.get(row, ()) if own.key(at - 1) != "RETURN"
             )
@@ -179,11 +179,12 @@ class Reach:
     def _routines(self, name: str, subject: str) -> None:
         self.names.add(name)
         for routine in self._schema.routines(name):
+            self.names.add(routine.name)
             if self._is_new(routine):
                 own = subject or f"{routine.name}()"
                 if routine.code is None:
                     raise refusal(own, f"runs code that cannot be read, and may use {WITHHELD}")
-                scan = self._protections.scan(routine.code)
+                scan = self.protections.scan(routine.code)
                 if scan.keys & _UNTRACEABLE:
                     raise refusal(own, f"runs SQL that cannot be traced, and may use {WITHHELD}")
                 self._body(scan, own)
@@ -194,7 +195,7 @@ class Reach:
         for mention in scan.mentions:
             self.require_users_own(mention, subject)
             for relation in self._schema.named(mention.name, mention.schema):
-                protection = self._protections.of(relation)
+                protection = self.protections.of(relation)
                 if (
                     protection.hidden
                     or protection.expands

@@ -49,12 +49,13 @@ class Rewrite:
         self._path, self._reach, self._statements = path, reach, statements
         self._renamed: list[str] = []
         self._masked: dict[str, None] = {}
+        self._substitutes = False
         self._views: dict[Relation, str] = {}
         self._hidden_columns: set[str] = set()
         self._edits = [self._statement(statement) for statement in statements]
         self.texts = [_edited(each.text, edits) for each, edits in zip(statements, self._edits, strict=True)]
         self.sql = "\n;".join(self.texts)
-        self.is_untouched = not any(self._edits)
+        self.withholds = bool(self._renamed or self._substitutes)
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -176,7 +177,7 @@ class Rewrite:
             does = f"cannot be used along with the protected columns of {relation.name}"
             raise refusal("rowid" if is_rowid else "TABLESAMPLE", does, "Name only the other columns.")
         query = self._masking_query(relation, scan.key(first) == "ONLY", in_view)
-        edits = []
+        edits, self._substitutes = [], True
         if mention.lead == "TABLE":
             first, query = first - 1, f"SELECT * FROM {query}"
         if mention.lead != "IN" and not scan.has_alias(mention):
@@ -260,7 +261,7 @@ def _edit(scan: Scan, first: int, last: int, text: str) -> Edit:
 def _edited(sql: str, edits: Sequence[Edit]) -> str:
     if sum(len(edit.text) for edit in edits) > MOST_CHARACTERS:
         raise Refusal(f"With its masks, the SQL is over {MOST_CHARACTERS:,} characters. Send it in parts.")
-    pieces, done = [], 0
+    pieces, done = list[str](), 0
     for start, end, text in edits:
         if start < done:
             raise Refusal("The data policy cannot be applied to this SQL. Give each table a plain alias.")

@@ -81,7 +81,7 @@ class Scan(Tree):
         return self.alias_after(last) is not None and not is_clause
 
     def uses(self, mention: Mention, relation: Relation, columns: Collection[str]) -> dict[str, list[int]]:
-        """Which of `columns` it may use there, each with the places that name it. With none, it is implied."""
+        """Which of `columns` it may use there, each with the places that name it, unless it is implied."""
         labels, found = self._labels(mention), {}
         is_whole = self._uses_whole_row(mention, relation, labels)
         for column in columns:

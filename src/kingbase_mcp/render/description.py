@@ -74,6 +74,7 @@ def _table_lines(table: Table, syntax: Syntax) -> Iterator[str]:
     some_readable = any(column.readable for column in table.columns)
     for column in table.columns:
         mark = ["(no SELECT privilege)"] if some_readable and not column.readable else []
+        mark += [f"(masked: {column.mask})"] if column.mask else []
         yield _column_line(column, [*keys.get(column.name, []), *mark], syntax)
     if table.columns and not some_readable:
         yield "(no SELECT privilege on any column)"

@@ -176,6 +176,8 @@ class Dispatcher:
         is_declared = database is not server
         if call.caller.mode < level:
             yield f"a token for {level}"
+        if call.engine.ceiling < level:
+            yield "a data policy with no rule, role or setting"
         if server.access_mode < level and (not is_declared or "access_mode" in server.model_fields_set):
             yield f"ACCESS_MODE={level} on the server"
         if is_declared and database.access_mode < level:
@@ -187,7 +189,10 @@ class Dispatcher:
     def _offers(self, tool: Tool, caller: Caller) -> bool:
         databases = self.service.databases
         names = [tool.database] if tool.database else databases
-        return tool.level <= min(caller.mode, max(databases[name].settings.access_mode for name in names))
+        engines = (databases[name].engine_for(caller) for name in names)
+        return tool.level <= min(
+            caller.mode, max(min(each.settings.access_mode, each.ceiling) for each in engines)
+        )
 
     def _definition(self, tool: Tool) -> dict[str, Any]:
         reads = not tool.level and tool.needs != "files"

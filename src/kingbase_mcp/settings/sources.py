@@ -72,6 +72,15 @@ def read_text(path: Path) -> str:
         raise SettingsError(f"cannot read {path}: {error.strerror}") from None
 
 
+def file_stamp(path: Path) -> tuple[int, ...]:
+    """Differs once the file has been changed, replaced or removed."""
+    try:
+        status = path.stat()
+    except OSError:
+        return ()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
 def read_env_file(path: Path) -> dict[str, str]:
     """Names are read in any letter case; `$` is not expanded, since passwords hold it."""
     from dotenv.parser import parse_stream

@@ -17,24 +17,24 @@ def new_token() -> str:
     return secrets.token_urlsafe(32)
 
 
-def read_token(settings: StateSettings) -> str:
+def read_token(settings: StateSettings, name: str = FILE_NAME) -> str:
     """Raises OSError if there is none."""
-    path = settings.state_path / FILE_NAME
+    path = settings.state_path / name
     token = path.read_text(encoding="utf-8-sig", errors="replace").strip()
     if not re.fullmatch(r"[!-~]+", token):
         raise OSError(f"{path} holds no token; delete it")
     return token
 
 
-def read_or_create_token(settings: StateSettings) -> str:
+def read_or_create_token(settings: StateSettings, name: str = FILE_NAME) -> str:
     """Raises OSError if the state folder cannot keep one."""
-    path = settings.make_state_dir() / FILE_NAME
+    path = settings.make_state_dir() / name
     if not path.exists():
         _create(path, f"{new_token()}\n")
     # The folder may have been open to others until now, and whoever put a token there knows it.
     if path.lstat().st_uid != path.parent.stat().st_uid:
         raise OSError(f"{path} is another account's; delete it")
-    return read_token(settings)
+    return read_token(settings, name)
 
 
 def _create(path: Path, text: str) -> None:

@@ -113,7 +113,7 @@ class Call:
 
     @property
     def mode(self) -> Mode:
-        return min(self.caller.mode, self.engine.settings.access_mode)
+        return min(self.caller.mode, self.engine.settings.access_mode, self.engine.ceiling)
 
     def engine_of(self, database: str) -> Engine:
         return self.databases[database].engine_for(self.caller)

@@ -54,7 +54,11 @@ async def export(call: Call, args: ExportArguments) -> Reply:
             folder.require_fit(file.tell(), folder.make_room() + file.tell())
     except OSError as error:
         raise Failure(f"Cannot write {args.file}: {error.strerror}.") from None
-    lines = [f"Wrote {count_of(output.rows)} to {args.file if folder.is_remote else path}.", *notes]
+    lines = [
+        f"Wrote {count_of(output.rows)} to {args.file if folder.is_remote else path}.",
+        *checked.notes,
+        *notes,
+    ]
     if sample.rows:
         lines += ["It starts with:", *filter(_is_row, as_table(sample, SAMPLE)[0].split("\n"))]
     return Reply("\n".join(lines), link=f"files/{quote(args.file)}" if folder.is_remote else "")

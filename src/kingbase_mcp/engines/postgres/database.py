@@ -9,14 +9,14 @@ from enum import Enum, auto
 from functools import lru_cache
 from typing import NamedTuple, Self
 
-from kingbase_mcp.engines.base import Checked
+from kingbase_mcp.engines.base import CALLER_NAME, Checked
 from kingbase_mcp.engines.cache import TtlCache
 from kingbase_mcp.engines.lookup import UnknownName, choose_schema, split_names
 from kingbase_mcp.engines.postgres.dialect import Dialect
 from kingbase_mcp.engines.postgres.wire.connection import ROLLBACK, Connection, ConnectionPool, Interrupted
 from kingbase_mcp.engines.postgres.wire.connector import Connector
 from kingbase_mcp.engines.postgres.wire.protocol import SYNC, BindValue, Step
-from kingbase_mcp.engines.postgres.wire.session import Limits, begin, session_setup
+from kingbase_mcp.engines.postgres.wire.session import Identity, Limits, begin, identify, session_setup
 from kingbase_mcp.errors import ConnectionLost, DatabaseError, Failure
 from kingbase_mcp.model.result import Result, Row
 from kingbase_mcp.settings.database import DatabaseSettings
@@ -47,6 +47,8 @@ class PostgresChecked(Checked):
     typed_schema: str | None = None
     proof: Sequence[Step] = ()
     """For a read that was judged from memory: steps that fail if what the verdict rests on has changed."""
+    premises: Sequence[Step] = ()
+    """Like `proof`, for a data policy's verdict, which is told of their failure."""
     questions: Sequence[Step] = ()
     """Steps that raise a refusal if a source that it computes on has come to hold a credential."""
     asks_again: bool = False
@@ -88,6 +90,7 @@ class Postgres:
         self.limits = self._usual = Limits(
             settings.statement_timeout_ms, settings.lock_timeout_ms, settings.temp_file_limit_mb
         )
+        self._identity: Identity | None = None
         self._spare, self._may_use_spare = ConnectionPool(self._connect, 1), False
         self._schemas: TtlCache[str, Sequence[str]] = TtlCache()
         self.placeholder_types: TtlCache[bytes, list[Row]] = TtlCache(size=256)
@@ -98,6 +101,12 @@ class Postgres:
         urgent.limits = self.limits._replace(lock_ms=min(self.limits.lock_ms, DIAGNOSIS_LOCK_MS))
         urgent._may_use_spare = True
         return urgent
+
+    def acting_as(self, identity: Identity) -> Self:
+        """It shares the connections, and nothing that was looked up."""
+        other = copy(self)
+        other._identity, other._schemas, other.placeholder_types = identity, TtlCache(), TtlCache(size=256)
+        return other
 
     def free_pool(self) -> ConnectionPool:
         """For work that must not queue for a connection."""
@@ -157,7 +166,10 @@ class Postgres:
         self.placeholder_types.clear()
 
     def begin(self, connection: Connection, command: str, limits: Limits) -> Sequence[Step]:
-        return begin(connection.dialect, command, limits, self._usual if connection.direct else None)
+        steps = begin(connection.dialect, command, limits, self._usual if connection.direct else None)
+        if self._identity:
+            return *steps, identify(connection.dialect, self._identity, CALLER_NAME.get())
+        return steps
 
     async def fetch(self, *queries: Query) -> list[list[Row]]:
         """Runs our own SQL, where nothing that a user has defined can stand in for a built-in."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from kingbase_mcp.access import Mode
 from kingbase_mcp.engines.base import Checked, Diagnostics, Engine, PlanFormat, SchemaReader, Writer
 from kingbase_mcp.engines.postgres.advice import advise_on_limits
 from kingbase_mcp.engines.postgres.catalog.catalog import PostgresCatalog
@@ -17,6 +18,7 @@ from kingbase_mcp.engines.postgres.dialect import introduce
 from kingbase_mcp.engines.postgres.guard.guard import Guard
 from kingbase_mcp.engines.postgres.params import column_types, fit_params, with_types
 from kingbase_mcp.engines.postgres.wire.protocol import Step
+from kingbase_mcp.engines.postgres.wire.session import Identity
 from kingbase_mcp.errors import DatabaseError
 from kingbase_mcp.model.params import Param
 from kingbase_mcp.model.result import Budget, Result, Row, Sink, TypedColumns
@@ -35,9 +37,9 @@ STEADY_SCANS = {"synchronize_seqscans": "off", "max_parallel_workers_per_gather"
 class PostgresEngine(Engine):
     catalog: PostgresCatalog
 
-    def __init__(self, settings: DatabaseSettings) -> None:
+    def __init__(self, settings: DatabaseSettings, database: Postgres | None = None) -> None:
         self.settings = settings
-        self.database = Postgres(settings)
+        self.database = database or Postgres(settings)
         self.catalog = PostgresCatalog(self.database)
         self.guard = Guard(self.database)
 
@@ -49,6 +51,12 @@ class PostgresEngine(Engine):
     @property
     def introduction(self) -> str:
         return introduce(self.database.connector.early_dialect())
+
+    def acting_as(self, role: str | None, settings: Sequence[tuple[str, str]]) -> Engine:
+        other = PostgresEngine(self.settings, self.database.acting_as(Identity(role, settings)))
+        if role or settings:
+            other.ceiling = Mode.FULL  # DDL or a block could change either.
+        return other
 
     def warm_up(self) -> None:
         self.database.connector.start_early()
@@ -166,7 +174,7 @@ class PostgresEngine(Engine):
 
     async def _read(self, checked: Checked, step: Step, extra: Sequence[Step] = ()) -> Result:
         checked, dialect = ours(checked), await self.database.dialect()
-        preamble = [*checked.proof, *caller_settings(dialect, checked), *extra]
+        preamble = [*checked.premises, *checked.proof, *caller_settings(dialect, checked), *extra]
         cleanup = Cleanup.RESET if checked.escapes else Cleanup.LOCKS
         limits = self.database.limits._replace(temp_file_mb=None) if step.sink else None
         if step.params:
@@ -175,7 +183,9 @@ class PostgresEngine(Engine):
             (result,) = await self.database.read(preamble, [self._masking(checked, step)], cleanup, limits)
         except DatabaseError as error:
             if any(error.sql == each.sql for each in checked.proof):
-                return await self._read(await self.guard.recheck(checked), step, extra)
+                fresh = await self.guard.recheck(checked)
+                fresh.premises = checked.premises
+                return await self._read(fresh, step, extra)
             await self.guard.ask_again(checked)  # An error can quote a value.
             await advise_on_limits(self.database, dialect, error)
             raise

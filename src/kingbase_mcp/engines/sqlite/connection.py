@@ -7,6 +7,7 @@ run. The authorizer covers whatever a read-only open still allows.
 import sqlite3
 from contextlib import closing, suppress
 from functools import partial
+from hashlib import md5
 from pathlib import Path, PurePath
 from stat import S_ISREG
 from typing import Literal
@@ -80,7 +81,12 @@ def connect(path: Path, mode: Literal["ro", "rw"], immutable: bool = False) -> s
     connection.text_factory = partial(str, encoding="utf-8", errors="backslashreplace")
     connection.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_VALUE_BYTES)
     connection.create_collation(PROBE_COLLATION, lambda _left, _right: 0)
+    connection.create_function("md5", 1, _md5, deterministic=True)  # For a data policy's pseudonyms
     return connection
+
+
+def _md5(value: object) -> str | None:
+    return None if value is None else md5(str(value).encode(), usedforsecurity=False).hexdigest()
 
 
 def roll_back_journal(path: Path) -> None:

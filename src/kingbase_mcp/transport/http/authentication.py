@@ -6,7 +6,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, ValidationError, model_validator
+from pydantic import AfterValidator, Field, ValidationError, model_validator
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
@@ -16,7 +16,7 @@ from kingbase_mcp.errors import SettingsError
 from kingbase_mcp.settings.fields import Group, ModeName
 from kingbase_mcp.settings.http import HttpSettings
 from kingbase_mcp.settings.server import Settings
-from kingbase_mcp.settings.sources import first_problem, read_text
+from kingbase_mcp.settings.sources import file_stamp, first_problem, read_text
 from kingbase_mcp.settings.token import new_token, read_or_create_token
 from kingbase_mcp.settings.toml import read_toml
 from kingbase_mcp.transport.http.network import Rejection
@@ -48,6 +48,12 @@ class Authentication:
         self._shared = _digest(token) if token else None
 
     async def identify(self, request: Request) -> Caller:
+        caller = await self._identify(request)
+        if caller.policy and not self._settings.policy_file:
+            raise Rejection(403, "This token names a data policy, and the server has no POLICY_FILE.")
+        return caller
+
+    async def _identify(self, request: Request) -> Caller:
         if not self.required:
             return ANONYMOUS
         scheme, _, token = request.headers.get("authorization", "").partition(" ")
@@ -135,6 +141,7 @@ class _Person(Group):
     token: Annotated[str, AfterValidator(_sendable)] = ""
     sha256: Annotated[str, AfterValidator(_hexadecimal)] = ""
     access_mode: ModeName = Mode.READONLY
+    policy: Annotated[str, Field(min_length=1)] | None = None
 
     @model_validator(mode="after")
     def _has_one_secret(self) -> Self:
@@ -148,12 +155,12 @@ class _TokensFile:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._stamp = self._current_stamp()
+        self._stamp = file_stamp(path)
         self._callers = self._read()
         self._is_broken = False
 
     def find(self, token_digest: str) -> Caller | None:
-        has_changed = (stamp := self._current_stamp()) != self._stamp
+        has_changed = (stamp := file_stamp(self._path)) != self._stamp
         # A read can fail for a cause that passes with no change to the file, such as too many open files.
         if has_changed or self._is_broken:
             # A broken edit may have been meant to shut somebody out, so the old tokens do not stay.
@@ -164,13 +171,6 @@ class _TokensFile:
                 if has_changed:
                     logger.error("%s. None of its tokens is accepted until that is fixed.", error)
         return self._callers.get(token_digest)
-
-    def _current_stamp(self) -> tuple[int, ...]:
-        try:
-            status = self._path.stat()
-        except OSError:
-            return ()
-        return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
     def _read(self) -> dict[str, Caller]:
         try:
@@ -199,7 +199,7 @@ def _parse_tokens_file(document: dict[str, Any]) -> dict[str, Caller]:
         except ValidationError as error:
             key, problem = first_problem(error)
             raise ValueError(f"tokens.{name}{key and '.'}{key}: {problem}") from None
-        caller = Caller(name, person.access_mode)
+        caller = Caller(name, person.access_mode, person.policy)
         if (first := callers.setdefault(person.sha256 or _digest(person.token), caller)) != caller:
             raise ValueError(f"{first.name} and {name} have the same token")
     return callers

@@ -19,6 +19,7 @@ from kingbase_mcp.transport.http.network import Rejection
 logger = logging.getLogger(__name__)
 
 SCOPES = {f"db:{mode}": mode for mode in Mode}
+POLICY_SCOPE = "policy:"
 CLOCK_SKEW_SECONDS = 5
 FETCH_SECONDS = 5
 KEEP_KEYS_SECONDS = 300
@@ -87,8 +88,12 @@ class IdentityProvider:
             word for grant in grants for word in (grant if isinstance(grant, list) else str(grant).split())
         ]
         modes = [mode for scope, mode in SCOPES.items() if scope in words]
+        scopes = {word for word in map(str, words) if word.startswith(POLICY_SCOPE)}
+        if len(scopes) > 1 or POLICY_SCOPE in scopes:
+            raise Rejection(403, f"The token should name one data policy, as {POLICY_SCOPE}NAME.")
+        policy = next((scope.removeprefix(POLICY_SCOPE) for scope in scopes), None)
         # The prefix keeps the provider's "ann" out of the sessions of the tokens file's.
-        return Caller(f"jwt:{name}", max(modes, default=self._settings.mcp_jwt_access_mode))
+        return Caller(f"jwt:{name}", max(modes, default=self._settings.mcp_jwt_access_mode), policy)
 
     async def _refresh(self) -> None:
         async with self._refreshing:

@@ -3,10 +3,11 @@
 A session that is ours alone gets them once. Behind a pooler, each transaction sets them for itself.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from kingbase_mcp import NAME
 from kingbase_mcp.engines.postgres.dialect import Dialect
 from kingbase_mcp.engines.postgres.wire.protocol import SYNC, Step
 from kingbase_mcp.sql.quoting import quote_literal
@@ -14,6 +15,7 @@ from kingbase_mcp.sql.quoting import quote_literal
 ABANDONED_MS = 5000
 """The server ends a transaction of ours that has heard nothing from us for this long."""
 SILENT_LINK_MS = 10_000
+LONGEST_NAME = 63
 KEEPALIVE = {"tcp_keepalives_idle": 5, "tcp_keepalives_interval": 2, "tcp_keepalives_count": 3}
 
 
@@ -24,6 +26,22 @@ class Limits(NamedTuple):
     lock_ms: int
     temp_file_mb: int | None
     """None for an export or DDL, which may sort a whole table, and whose reader may pause."""
+
+
+class Identity(NamedTuple):
+    """What a data policy sets for each transaction."""
+
+    role: str | None
+    settings: Sequence[tuple[str, str]]
+
+
+def identify(dialect: Dialect, identity: Identity, caller: str) -> Step:
+    values = [("application_name", f"{NAME} {caller}".rstrip()[:LONGEST_NAME]), *identity.settings]
+    values += [("role", identity.role)] if identity.role else []
+    calls = (f"pg_catalog.set_config(${at}, ${at + 1}, true)" for at in range(1, 2 * len(values), 2))
+    return Step(
+        dialect.sql(f"SELECT {', '.join(calls)}"), [part for pair in values for part in pair], own=True
+    )
 
 
 @lru_cache(64)

@@ -1,0 +1,240 @@
+"""What a caller under a policy does get: masks, plain answers, writes, roles and clear refusals."""
+
+import re
+import subprocess
+
+import pytest
+
+from kingbase_mcp.engines.base import Engine
+from kingbase_mcp.errors import Refusal
+from kingbase_mcp.policy import catalog, diagnostics, engine, objects, writer
+from kingbase_mcp.policy.closed import closed
+from kingbase_mcp.policy.masks import masked
+from kingbase_mcp.policy.rules import MASKS
+from tests.policy.shop import POLICY, shop
+from tests.support.client import COMMAND, serve
+
+
+@pytest.fixture(scope="module", params=["postgres", "sqlite"])
+def client(request, tmp_path_factory):
+    server = request.getfixturevalue("postgres") if request.param == "postgres" else None
+    with shop(server, tmp_path_factory.mktemp("shop"), 1) as started:
+        started.on_sqlite = not server
+        yield started
+
+
+@pytest.fixture
+def rewrite(client):
+    def write(text):
+        with open(client.env["POLICY_FILE"], "w", encoding="utf-8") as file:  # noqa: PTH123
+            file.write(text)
+
+    yield write
+    write(POLICY)
+
+
+def commit(client, tool="kb_execute", **arguments):
+    return client.ok(tool, **arguments), client.ok(tool, confirmed=True, **arguments)
+
+
+def command(client, *arguments):
+    return subprocess.run([*COMMAND, *arguments], env=client.env, capture_output=True, text=True, check=False)
+
+
+def test_wrappers_handle_their_whole_interface():
+    """When this fails, decide what the new method may show under a policy, and add it to the fuzz test."""
+    for wrapper in (
+        engine.ScopedEngine,
+        catalog.ScopedCatalog,
+        writer.ScopedWriter,
+        objects.ScopedSchemaReader,
+        diagnostics.ScopedDiagnostics,
+    ):
+        assert wrapper.unhandled == []
+
+
+def test_a_method_that_is_not_handled_refuses():
+    forgetful = closed(type("Forgetful", (Engine,), {}))()
+    with pytest.raises(Refusal, match="review"):
+        forgetful.review()
+
+
+def test_star_and_aliases_give_masks(client):
+    assert client.rows("SELECT * FROM staff WHERE id = 1") == [
+        ["1", "2", "user1", "张**", "138****5671", "110***********1231", "a***@example.org", None, "1", "21"]
+    ]
+    assert client.rows("SELECT tel AS t FROM contacts WHERE id = 2") == [["138****5672"]]
+    assert client.rows("SELECT label FROM labels WHERE id = 2") == [["user2:138****5672"]]
+    assert "138****5671" in client.ok("kb_table_data", table="staff")
+    assert "(masked: phone)" in client.ok("kb_describe_table", table="staff")
+
+
+@pytest.mark.parametrize("mask", MASKS)
+def test_sql_and_previews_mask_alike(client, rewrite, mask):
+    values = ["", "x", "张三", "a@b.c", "ab@b.c", "1234567", "12345678", "1234567890", "110101199003071234"]
+    client.run(
+        "DROP TABLE IF EXISTS samples; CREATE TABLE samples (id integer PRIMARY KEY, v text);"
+        + "".join(f"INSERT INTO samples VALUES ({n}, '{value}');" for n, value in enumerate(values))
+    )
+    rewrite(f'[policies.default]\nmask = {{ "*.samples.v" = "{mask}" }}')
+    shown = [value for (value,) in client.rows("SELECT v FROM samples ORDER BY id")]
+    if mask == "pseudonym":
+        assert len(set(shown)) == len(values)
+        assert shown[-1] in client.ok("kb_execute", sql="DELETE FROM samples WHERE id = 8")
+        plan = client.ok("kb_explain", sql="SELECT 1 FROM samples WHERE v = 'x'")
+        assert not re.search("[0-9a-f]{32}", plan)
+    else:
+        assert shown == [masked(value, mask, "") for value in values]
+
+
+def test_a_reply_says_when_it_saw_masks(client):
+    for sql in "SELECT count(*) FROM staff WHERE phone = '1'", "SELECT count(*) FROM rich":
+        assert "saw the masked values" in client.ok("kb_query", sql=sql)
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT s.id, s.login, count(*) FROM staff s JOIN orders o ON o.id = s.id GROUP BY s.id",
+        "SELECT o.* FROM orders o JOIN staff s ON s.id = o.staff_id WHERE o.payroll * 2 > 3 ORDER BY o.phone",
+        "SELECT id, title FROM contacts WHERE id = 1",
+        "SELECT * FROM logins ORDER BY id",
+    ],
+)
+def test_other_columns_are_read_as_ever(client, sql):
+    with serve({key: value for key, value in client.env.items() if key != "POLICY_FILE"}) as plain:
+        for tool in "kb_query", "kb_explain":
+            assert client.ok(tool, sql=sql) == plain.ok(tool, sql=sql)
+
+
+def test_what_is_hidden_is_as_if_missing(client):
+    for tool, arguments in [
+        ("kb_list_tables", {}),
+        ("kb_search", {"query": "staff totals audit"}),
+        ("kb_describe_table", {"table": "staff,contacts,projects,everyone"}),
+        ("kb_describe_table", {"table": "staff", "format": "ddl"}),
+        ("kb_describe_table", {"table": "projects", "format": "dependents"}),
+        ("kb_table_stats", {"table": "staff"}),
+        ("kb_diagnose", {"check": "health"}),
+        ("kb_query", {"sql": "SELECT pasword FROM staff"}),
+        ("kb_query", {"sql": "SELECT 1 FROM audit_trai"}),
+    ]:
+        text = client.call(tool, **arguments).text
+        assert "Internal error" not in text
+        assert not re.search(r"password|audit_trail|payroll\(|\|payroll\||totals\(", text), (tool, text)
+    hidden, missing = (
+        client.error("kb_query", sql=f"SELECT 1 FROM {name} x") for name in ("audit_trail", "audit_trial")
+    )
+    assert hidden.replace("trail", "trial") == missing
+
+
+def test_an_error_points_into_the_callers_sql(client):
+    if not client.on_sqlite:
+        assert "FROM staff WHERE ▶nothing" in client.error(
+            "kb_query", sql="SELECT phone FROM staff WHERE nothing"
+        )
+
+
+def test_a_write_is_previewed_with_masks_and_undone_exactly(client):
+    row = "SELECT phone || password || salary FROM staff WHERE id = 6"
+    before = client.value(row)
+    preview, outcome = commit(client, sql="DELETE FROM staff WHERE id = 6")
+    assert "138****5676" in preview
+    texts = commit(client, "kb_undo", id=outcome.rpartition("id=")[2])
+    assert before[:11] not in "".join(texts)
+    assert client.value(row) == before
+
+
+def test_an_undo_names_no_masked_key(client):
+    _, outcome = commit(client, sql="UPDATE cards SET note = 'a' WHERE staff_id = 1")
+    client.run("UPDATE cards SET note = 'b' WHERE staff_id = 1")
+    text = client.error("kb_undo", id=outcome.rpartition("id=")[2])
+    assert "changed since" in text
+    assert client.value("SELECT number FROM cards WHERE staff_id = 1") not in text
+
+
+@pytest.mark.parametrize(
+    ("sql", "fault"),
+    [
+        ("UPDATE staff SET phone = '1'", "staff.phone"),
+        ("UPDATE staff SET bonus = 2", "bonus"),
+        ("INSERT INTO cards VALUES ('1', 1, 'x')", "all of cards"),
+        ("UPDATE watched SET n = 2", "trigger log"),
+        ("DELETE FROM projects", "foreign key"),
+        ("DROP TABLE staff", "at most full"),
+    ],
+)
+def test_a_refusal_names_the_fault(client, sql, fault):
+    assert fault in client.error("kb_execute", sql=sql)
+    assert "kb_execute_ddl" not in client.tools()
+
+
+def test_later_tables_and_views_are_covered_at_once(client):
+    client.run("CREATE VIEW late AS SELECT id, login FROM staff")
+    assert client.rows("SELECT login FROM late WHERE id = 1") == [["user1"]]
+    client.run("DROP VIEW late; CREATE VIEW late AS SELECT id, phone AS login FROM staff")
+    assert client.rows("SELECT login FROM late WHERE id = 1") == [["138****5671"]]
+    client.run("CREATE TABLE audit_new (n integer)")
+    assert "audit_new" in client.error("kb_query", sql="SELECT * FROM audit_new")
+
+
+def test_an_edit_applies_from_the_next_call(client, rewrite):
+    rewrite('[policies.default]\nmask = { "*.dept.title" = "full", "other:*.dept.id" = "null" }')
+    assert client.rows("SELECT * FROM dept WHERE id = 1") == [["1", "******"]]
+    rewrite("[policies.default")
+    assert "POLICY_FILE" in client.error("kb_query", sql="SELECT 1")
+    assert "POLICY_FILE" in client.error("kb_list_tables")
+    rewrite("[policies.other]")
+    assert "no policy 'default'" in client.error("kb_query", sql="SELECT 1")
+
+
+def test_the_commands_keep_to_it_and_tell_of_typos(client, rewrite):
+    rewrite(POLICY.replace("hide = [", 'hide = ["*.stuff", '))
+    shown = command(client, "policy", "show").stdout
+    for line in "payroll: hidden", "contacts.tel: masked (phone)", "*.stuff matches nothing":
+        assert line in shown
+    assert "FAILED: *.stuff in [policies.default] matches nothing" in command(client, "check").stdout
+    exported = command(client, "export", "SELECT phone FROM staff WHERE id = 1", "-o", "-")
+    assert "138****5671" in exported.stdout
+    assert "masked" in exported.stderr
+
+
+def test_a_declared_tool_may_opt_out(client, tmp_path):
+    tool = '[tools.{}]\ndescription = "A phone"\nsql = "SELECT phone FROM staff WHERE id = 1"\n'
+    (tmp_path / "server.toml").write_text(
+        tool.format("kept") + tool.format("exempt") + "bypass_policy = true"
+    )
+    with serve(client.env | {"CONFIG": str(tmp_path / "server.toml")}) as own:
+        assert "138****5671" in own.ok("kept")
+        assert client.value("SELECT phone FROM staff WHERE id = 1") in own.ok("exempt")
+
+
+def test_a_role_and_settings_hold_for_reads_writes_and_undo(postgres, tmp_path):
+    script = """
+    CREATE TABLE loans (id integer PRIMARY KEY, branch text, n integer);
+    INSERT INTO loans VALUES (1, '7', 0), (2, '8', 0);
+    ALTER TABLE loans ENABLE ROW LEVEL SECURITY;
+    CREATE POLICY own ON loans USING (branch = current_setting('app.branch'));
+    """
+    with postgres.scratch(script) as database, database.account("GRANT ALL ON loans TO {role}") as account:
+        role = account.env["DB_USER"]
+        (tmp_path / "p.toml").write_text(
+            f'[policies.default]\nrole = "{role}"\nsettings = {{ "app.branch" = "7" }}'
+        )
+        with serve(
+            database.env | {"POLICY_FILE": str(tmp_path / "p.toml"), "ACCESS_MODE": "admin"}
+        ) as client:
+            who = "SELECT id, current_user, current_setting('application_name') FROM loans"
+            assert client.rows(who) == [["1", role, "kingbase-mcp-server local"]]
+            for sql in (
+                "SELECT set_config('role', 'none', true)",
+                "SELECT set_config('app.branch', '8', true)",
+                "RESET ROLE",
+                "SET LOCAL app.branch = '8'",
+            ):
+                client.error("kb_query", sql=sql)
+                client.error("kb_execute", sql=f"{sql}; UPDATE loans SET n = 5")
+            _, outcome = commit(client, sql="UPDATE loans SET n = 1")
+            assert database.value("SELECT sum(n) FROM loans") == 1
+            commit(client, "kb_undo", id=outcome.rpartition("id=")[2])
+            assert database.value("SELECT sum(n) FROM loans") == 0
