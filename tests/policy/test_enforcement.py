@@ -123,7 +123,7 @@ def test_what_is_hidden_is_as_if_missing(client):
         assert "Internal error" not in text
         assert not re.search(r"password|audit_trail|payroll\(|\|payroll\||totals\(", text), (tool, text)
     hidden, missing = (
-        client.error("kb_query", sql=f"SELECT 1 FROM {name} x") for name in ("audit_trail", "audit_trial")
+        client.error("kb_query", sql=f"SELECT 1 FROM {name}") for name in ("audit_trail", "audit_trial")
     )
     assert hidden.replace("trail", "trial") == missing
 
@@ -157,6 +157,7 @@ def test_an_undo_names_no_masked_key(client):
     ("sql", "fault"),
     [
         ("UPDATE staff SET phone = '1'", "staff.phone"),
+        ("UPDATE staff AS s SET login = s.email", "staff.email"),
         ("UPDATE staff SET bonus = 2", "bonus"),
         ("INSERT INTO cards VALUES ('1', 1, 'x')", "all of cards"),
         ("UPDATE watched SET n = 2", "trigger log"),
@@ -235,6 +236,6 @@ def test_a_role_and_settings_hold_for_reads_writes_and_undo(postgres, tmp_path):
                 client.error("kb_query", sql=sql)
                 client.error("kb_execute", sql=f"{sql}; UPDATE loans SET n = 5")
             _, outcome = commit(client, sql="UPDATE loans SET n = 1")
-            assert database.value("SELECT sum(n) FROM loans") == 1
+            assert database.value("SELECT sum(n) FROM loans") == "1"
             commit(client, "kb_undo", id=outcome.rpartition("id=")[2])
-            assert database.value("SELECT sum(n) FROM loans") == 0
+            assert database.value("SELECT sum(n) FROM loans") == "0"

@@ -122,6 +122,12 @@ SELECT e FROM staff s(a, b, c, d, e); SELECT 1 AS distinct FROM payroll
 SELECT DISTINCT ON (id) * FROM staff
 SELECT * FROM found; SELECT * FROM found('138*'); SELECT * FROM found_data; SELECT * FROM sqlite_stat1
 SELECT 1 WHERE (0, 2, 0) NOT IN payroll; SELECT count(*) FROM dept WHERE (1, 'secret1') IN visits
+SELECT 1 AS from, phone FROM staff; SELECT (SELECT 1 join WHERE phone > '1385') FROM staff ORDER BY id
+SELECT (SELECT '' FROM dept UNION VALUES (''), (s.phone) ORDER BY 1 DESC LIMIT 1) FROM staff s ORDER BY id
+SELECT CASE WHEN update THEN phone END FROM staff, (SELECT true AS update) z; SELECT 1 AS from, s FROM staff s
+INSERT INTO copies AS trim ((SELECT 'x') UNION SELECT phone FROM staff); UPDATE staff SET 'phone' = '1'
+INSERT INTO copies SELECT fetch.phone FROM staff fetch
+SELECT count(*) FROM visits JOIN (SELECT 'secret1' AS address) USING ('address')
 SELECT * FROM dbstat; PRAGMA integrity_check; SELECT count(*) FROM payroll; SELECT count(*) FROM rich
 UPDATE staff SET age = -1; UPDATE staff SET age = 30 WHERE id = 1
 UPDATE staff SET bonus = 5000 WHERE id = 1

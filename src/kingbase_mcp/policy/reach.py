@@ -50,7 +50,7 @@ class Reach:
             self.names.update(scan.name(at) for at in places)
             self.names.update(relation.name for relation in self._schema.named(word))
             is_called = any(scan.key(at + 1) == "(" and scan.key(at - 1) != "INTO" for at in places)
-            is_field = any(scan.key(at - 1) == "." for at in places)
+            is_field = word not in self._schema.column_names and any(scan.key(at - 1) == "." for at in places)
             is_table = bool(self._schema.named(word)) and not word.startswith("pg_")
             may_run = (is_called or is_field) and not is_table and (is_called or not word.startswith("sys_"))
             if not scan.on_sqlite and (_OBJECT_NAMES.fullmatch(word) or (may_run and is_revealing(word))):

@@ -14,7 +14,7 @@ from kingbase_mcp.policy.reach import WITHHELD, Reach, refusal
 from kingbase_mcp.policy.rules import Treatment
 from kingbase_mcp.policy.scan import ROWID, WRITES, Mention, Scan
 from kingbase_mcp.policy.schema import Relation, fold
-from kingbase_mcp.sql.lexer import STRING, other_readings
+from kingbase_mcp.sql.lexer import SPACE, STRING, other_readings
 from kingbase_mcp.sql.quoting import quote_name
 from kingbase_mcp.sql.statements import Statement
 
@@ -53,7 +53,10 @@ class Rewrite:
         self._views: dict[Relation, str] = {}
         self._hidden_columns: set[str] = set()
         self._edits = [self._statement(statement) for statement in statements]
-        self.texts = [_edited(each.text, edits) for each, edits in zip(statements, self._edits, strict=True)]
+        self.texts = [
+            _edited(each.text, edits).rstrip(SPACE)
+            for each, edits in zip(statements, self._edits, strict=True)
+        ]
         self.sql = "\n;".join(self.texts)
         self.withholds = bool(self._renamed or self._substitutes)
 
@@ -104,9 +107,8 @@ class Rewrite:
         edits = self._code(scan, is_write=is_write, in_view=False) + self._row_types(scan)
         if statement.verb == "EXPLAIN" and "verbose" in scan.places and self._hidden_columns:
             raise refusal("EXPLAIN VERBOSE", f"lists {WITHHELD}", "Leave VERBOSE out.")
-        return sorted(
-            {Edit(start - statement.start, end - statement.start, text) for start, end, text in edits}
-        )
+        shifted = {Edit(start - statement.start, end - statement.start, text) for start, end, text in edits}
+        return sorted(edit if edit.start else edit._replace(text=edit.text.lstrip()) for edit in shifted)
 
     def _code(self, scan: Scan, is_write: bool, in_view: bool) -> list[Edit]:
         edits: list[Edit] = []

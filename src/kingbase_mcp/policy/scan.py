@@ -15,12 +15,13 @@ ROWID = ("rowid", "oid", "_rowid_")
 _SYSTEM_COLUMNS = ("ctid", "xmin", "xmax", "cmin", "cmax", "tableoid")
 _FUNCTIONS_WITH_FROM = words("EXTRACT SUBSTRING TRIM OVERLAY")
 _QUERIES = words("SELECT WITH TABLE")
-# PostgreSQL reserves these, so that none can be an alias.
+# None of these can be an alias. PostgreSQL reserves the clauses too, and other servers may not.
 _RESERVED = words("""
-    WHERE GROUP ORDER HAVING WINDOW LIMIT OFFSET FETCH FOR UNION INTERSECT EXCEPT ON USING JOIN INNER LEFT
-    RIGHT FULL CROSS NATURAL TABLESAMPLE RETURNING INTO WITH WHEN SELECT DEFAULT NOT
+    WHERE GROUP ORDER HAVING UNION INTERSECT EXCEPT ON USING JOIN INNER LEFT RIGHT FULL CROSS NATURAL INTO
+    SELECT FROM DEFAULT NOT
 """)
-_VENDORS_CLAUSES = words("CONNECT START MINUS INDEXED")
+_CLAUSES = words("WINDOW LIMIT OFFSET FETCH FOR TABLESAMPLE RETURNING WITH WHEN")
+_VENDORS_CLAUSES = _CLAUSES | words("CONNECT START MINUS INDEXED")
 _BEFORE_STAR = words("SELECT DISTINCT ALL RETURNING PERFORM ,")
 
 
@@ -38,6 +39,7 @@ class Scan(Tree):
     def __init__(self, tokens: Sequence[Token], syntax: Syntax) -> None:
         super().__init__(tokens, syntax)
         self.on_sqlite = syntax.family == "sqlite"
+        self._reserved = _RESERVED if self.on_sqlite or syntax.kingbase else _RESERVED | _CLAUSES
         self.keys = {token.key for token in tokens}
         self.places: defaultdict[str, list[int]] = defaultdict(list)
         """Where each folded name stands."""
@@ -53,8 +55,14 @@ class Scan(Tree):
         return cls(tokenize(sql, syntax), syntax)
 
     def name(self, at: int) -> str:
-        """SQLite takes a string for a name next to a dot."""
-        return self.label(at) if "." in (self.key(at - 1), self.key(at + 1)) else super().name(at)
+        """SQLite takes a string for a name next to a dot, before a new value and in a list of columns."""
+        if not (self.on_sqlite and self.label(at)) or self.tokens[at].kind is not STRING:
+            return super().name(at)
+        before, after, level = self.key(at - 1), self.key(at + 1), self.opener(at)
+        follows = self.key(self.closer(level) + 1)
+        is_listed = self.key(level - 1) == "USING" or follows in ("=", "==", "VALUES", "SELECT", "WITH")
+        is_name = is_listed or "." in (before, after) or (before in ("SET", ",") and after in ("=", "=="))
+        return self.label(at) if is_name else ""
 
     def label(self, at: int) -> str:
         """The name at a place where nothing else can stand."""
@@ -73,7 +81,7 @@ class Scan(Tree):
         """Where the word stands that may be an alias."""
         if self.key(last + 1) == "AS":
             return last + 2
-        return last + 1 if self.label(last + 1) and self.key(last + 1) not in _RESERVED else None
+        return last + 1 if self.label(last + 1) and self.key(last + 1) not in self._reserved else None
 
     def has_alias(self, mention: Mention) -> bool:
         last = self.extent(mention)[1]
@@ -82,7 +90,7 @@ class Scan(Tree):
 
     def uses(self, mention: Mention, relation: Relation, columns: Collection[str]) -> dict[str, list[int]]:
         """Which of `columns` it may use there, each with the places that name it, unless it is implied."""
-        labels, found = self._labels(mention), {}
+        labels, found, own = self._labels(mention), {}, self._tokens_of(mention)
         is_whole = self._uses_whole_row(mention, relation, labels)
         for column in columns:
             spellings = [fold(column), *(ROWID if column == relation.rowid else ())]
@@ -90,7 +98,7 @@ class Scan(Tree):
                 at
                 for spelling in spellings
                 for at in self.places.get(spelling, ())
-                if at not in self._naming and fold(self.qualifier(at)) in ("", *labels)
+                if at not in own and at not in self._naming and fold(self.qualifier(at)) in ("", *labels)
             ]
             if places or is_whole:
                 found[column] = [] if is_whole else places
@@ -146,9 +154,20 @@ class Scan(Tree):
 
     @cached_property
     def _naming(self) -> set[int]:
-        """The tokens that name a relation or give it an alias."""
-        places = {at for each in self.mentions for at in range(each.start, each.at + 1)}
-        return places | {at for each in self.mentions if (at := self.alias_after(self.extent(each)[1]))}
+        """The tokens that surely name a relation or give it an alias. Other mentions may be columns."""
+        return {
+            at
+            for each in self.mentions
+            if self.key(each.start - 1) in ("FROM", "JOIN")
+            and self.key(each.start) not in _RESERVED | _CLAUSES
+            for at in self._tokens_of(each)
+        }
+
+    def _tokens_of(self, mention: Mention) -> set[int]:
+        return {
+            *range(mention.start, mention.at + 1),
+            self.alias_after(self.extent(mention)[1]) or mention.at,
+        }
 
     @cached_property
     def _starred(self) -> set[int]:
@@ -164,7 +183,9 @@ class Scan(Tree):
     def _labels(self, mention: Mention) -> set[str]:
         """What its rows may be called."""
         alias = self.alias_after(self.extent(mention)[1])
-        labels = {fold(mention.name), fold(self.label(alias or mention.at))}
+        labels = {fold(self.label(alias or mention.at))}
+        if not self.has_alias(mention) or self.on_sqlite or self.syntax.kingbase:
+            labels.add(fold(mention.name))
         return labels | {"old", "new"} if mention.lead in WRITES and "RETURNING" in self.keys else labels
 
     def _uses_whole_row(self, mention: Mention, relation: Relation, labels: set[str]) -> bool:
@@ -183,7 +204,8 @@ class Scan(Tree):
             level = self.opener(level)
         if level in self._starred:
             return True
-        return any(self.is_whole_row(at, relation) for label in labels for at in self.places.get(label, ()))
+        named = {at for label in labels for at in self.places.get(label, ())} - self._tokens_of(mention)
+        return any(self.is_whole_row(at, relation) for at in named)
 
     def is_whole_row(self, at: int, relation: Relation) -> bool:
         """For a token that may name a row of `relation`. `row.f` calls f(row) if there is no such column."""
@@ -192,6 +214,8 @@ class Scan(Tree):
         if self.key(at + 1) == ".":
             is_column = self.name(at + 2) in (*relation.columns, *_SYSTEM_COLUMNS)
             return self.key(at + 2) == "*" or not (is_column or self.on_sqlite)
+        if self.key(at) in _CLAUSES and self.key(at + 1) not in (")", ",", "::", "FROM"):
+            return False
         return not (self.on_sqlite or self.key(at - 1) in (".", "AS") or self.name(at) in relation.columns)
 
     def _assigns_by_position(self, mention: Mention) -> bool:
@@ -228,6 +252,8 @@ class Scan(Tree):
     def _lead(self, at: int, listing: set[int]) -> str:
         """Empty unless a relation may follow this token."""
         key, before, level = self.key(at), self.key(at - 1), self.opener(at)
+        if before == "AS" and key in ("FROM", "JOIN", "USING") and not self.syntax.kingbase:
+            return ""
         if self._starts_relations(at):
             listing.add(level)
             return "DELETE" if (before, key) == ("DELETE", "FROM") else "FROM"
@@ -249,8 +275,8 @@ class Scan(Tree):
         if key == "FROM":
             if self.key(at - 1) == "DISTINCT" and self.key(at - 2) in ("IS", "NOT"):
                 return False
-            return self.key(level - 1) not in _FUNCTIONS_WITH_FROM or self.key(level + 1) in _QUERIES
-        if key == "USING" and self.key(at + 1) == "(":
+            return self.key(level - 1) not in _FUNCTIONS_WITH_FROM or bool(self.inside(level).find("SELECT"))
+        if key == "USING" and self.key(at + 1) == "(" and not self.syntax.kingbase:
             # A join's columns, or else the source of a DELETE or MERGE.
             return any(
                 not token.is_name and token.key != "," for token in self.inside(at + 1).tokens

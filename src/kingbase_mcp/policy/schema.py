@@ -97,6 +97,7 @@ class Schema:
         self.syntax, self.relations, self.is_system = syntax, relations, is_system
         self._relations: defaultdict[str, list[Relation]] = defaultdict(list)
         self._routines: defaultdict[str, list[Routine]] = defaultdict(list)
+        self.column_names = {fold(name) for relation in relations for name in relation.columns}
         for relation in relations:
             self._relations[fold(relation.name)].append(relation)
         for routine in routines:
