@@ -58,6 +58,7 @@ class ScopedWriter(Writer):
             # A person may have taken minutes to agree.
             own = await self._enforcer.check_afresh(cleared(write))
             inner, rewrite, reach = own.inner, own.rewrite, own.reach
+            own.inner.file_rows = write.file_rows
         protections = reach.protections
         try:
             yield inner, protections
