@@ -21,7 +21,8 @@ INSERT INTO pg_synonym SELECT own, 2200, place, target FROM (VALUES
 INSERT INTO pg_package VALUES ('pay', 2200,
   'FUNCTION look RETURN text; FUNCTION bonus(n number) RETURN number; FUNCTION outside RETURN number;',
   $$FUNCTION look RETURN text IS BEGIN RETURN peek(); END; FUNCTION dsn RETURN text IS BEGIN
-    RETURN 'password=hunter2'; END; FUNCTION bonus(n number) RETURN number IS BEGIN RETURN n; END; END$$);
+    RETURN 'password=hunter2'; END; FUNCTION bonus(n number) RETURN number IS BEGIN RETURN n; END; END$$),
+  ('sealed', 2200, 'WRAPPED abc', 'WRAPPED def');
 
 CREATE FUNCTION pg_catalog.pg_del_user_logonlog_by_ip(int) RETURNS int STABLE LANGUAGE internal AS 'int4abs';
 CREATE FUNCTION pg_catalog.empty_clob() RETURNS text VOLATILE LANGUAGE internal AS 'pgsql_version';
@@ -63,6 +64,7 @@ def test_what_is_reached_through_another_name_is_judged(client):
         "SELECT pay.look": "reaches files",
         "SELECT to_package.look": "reaches files",
         "SELECT pay.outside()": "cannot read",
+        "SELECT sealed.anything": "cannot read",
         "SELECT unlisted.member(1)": "shows no code",
         "SELECT p.id.method(1) FROM plain p": "shows no code",
     }.items():

@@ -83,6 +83,12 @@ def test_a_changed_package_is_seen_at_once(payroll, client, body):
     assert "reaches files" in client.error("kb_query", sql=f"SELECT {name}.f FROM dual")
 
 
+def test_a_members_name_is_cut_as_the_server_cuts_it(payroll, client):
+    script = package("wordy", returning(READS_A_FILE)).replace(" f ", f" {'f' * 63} ")
+    run(payroll, script)
+    assert "reaches files" in client.error("kb_query", sql=f"SELECT wordy.{'f' * 70}() FROM dual")
+
+
 def test_a_new_package_is_seen_at_once(payroll, client):
     client.error("kb_query", sql="SELECT late.f FROM dual")
     run(payroll, package("late", returning(READS_A_FILE)))

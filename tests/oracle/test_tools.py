@@ -103,6 +103,20 @@ def test_a_search_of_the_dictionary_for_an_unknown_word_is_refused(client):
     )
 
 
+def test_a_misspelled_column_gets_the_nearest(client):
+    assert "emp.ename" in client.error("kb_query", sql="SELECT enam FROM emp")
+
+
+def test_undo_keeps_an_empty_text_that_was_stored_in_another_mode(oracle):
+    script = "CREATE TABLE t (id int PRIMARY KEY, a text); INSERT INTO t VALUES (1, pg_catalog.left('a', 0))"
+    with oracle.scratch(script) as database, serve(database.env | {"ACCESS_MODE": "full"}) as session:
+        session.ok("kb_execute", sql="DELETE FROM t")
+        write = re.search(r"id=(\w+)", session.ok("kb_execute", sql="DELETE FROM t", confirmed=True))[1]
+        session.ok("kb_undo", id=write)
+        session.ok("kb_undo", id=write, confirmed=True)
+        assert database.run("SELECT a FROM t") == [[""]]
+
+
 def test_dates_are_whole_in_the_sites_own_format(payroll):
     with serve(payroll.env | {"DB_OPTIONS": "-c nls_date_format=DD-MON-RR"}) as session:
         sql = "SELECT hired FROM emp WHERE hired < CAST('01-DEC-81' AS DATE)"

@@ -108,7 +108,8 @@ async def search_for_table(catalog: Catalog, typed: str, schema: str | None) -> 
 
 async def suggest_names(catalog: Catalog, error: DatabaseError) -> str:
     """The real names nearest to the table or column that the database did not find."""
-    if error.sqlstate not in ("42P01", "42703") or not (missing := _missing_name(error)):
+    # The last is IvorySQL's code for an unknown column.
+    if error.sqlstate not in ("42P01", "42703", "42602") or not (missing := _missing_name(error)):
         return ""
     names = await catalog.table_names()
     if error.sqlstate == "42P01":

@@ -5,7 +5,7 @@ from itertools import groupby, pairwise
 
 from kingbase_mcp.access import Mode
 from kingbase_mcp.engines.postgres.guard.bodies import UNREADABLE, read_body
-from kingbase_mcp.engines.postgres.guard.code import Code, Effect
+from kingbase_mcp.engines.postgres.guard.code import Code, Effect, may_be_cut
 from kingbase_mcp.engines.postgres.packages import SUBPROGRAMS, split_package
 from kingbase_mcp.errors import Refusal
 from kingbase_mcp.sql.lexer import Token, name_of, tokenize
@@ -30,13 +30,20 @@ class Package:
 
     def reached_by(self, name: str) -> Iterator[Code]:
         """The shared code, the members of that name, and the members that any of those names."""
-        reached = {name.upper()}
-        waiting = [*self._shared, *self._members.get(name.upper(), ())]
+        reached = self._named({name.upper()})
+        waiting = [*self._shared, *(code for member in sorted(reached) for code in self._members[member])]
         while waiting:
             yield (code := waiting.pop())
-            for other in sorted((code.names & self._members.keys()) - reached):
+            for other in sorted(self._named(code.names) - reached):
                 reached.add(other)
                 waiting += self._members[other]
+
+    def _named(self, names: set[str]) -> set[str]:
+        """Names that the server may cut short are told apart only by how they start."""
+        if not any(map(may_be_cut, (*names, *self._members))):
+            return names & self._members.keys()
+        starts = {name[:15] for name in names}
+        return {member for member in self._members if member[:15] in starts}
 
     def _read(self, spec: Sequence[Token], body: Sequence[Token], setup: Sequence[Token]) -> None:
         (declared, public), (defined, private) = (split_package(part, self._syntax) for part in (spec, body))
@@ -53,8 +60,11 @@ class Package:
                 self._members.setdefault(name, []).append(code)
             if member.is_defined:
                 readable |= names
-        for name in self._members.keys() - readable:
-            self._members[name].append(self._only(UNREADABLE))
+        for name in (self._members.keys() | self._subprograms(spec)) - readable:
+            self._members.setdefault(name, []).append(self._only(UNREADABLE))
+        # It is encrypted, or kept where we did not look.
+        if not any(token.key == ";" for token in spec):
+            self._shared.append(self._only(UNREADABLE))
 
     def _subprograms(self, tokens: Sequence[Token]) -> set[str]:
         named = (name for word, name in pairwise(tokens) if word.key in SUBPROGRAMS and name.is_name)
