@@ -3,6 +3,8 @@ import re
 import pytest
 
 from tests.oracle.conftest import PAYROLL, run
+from tests.schema.conftest import serve_both
+from tests.schema.test_diff import SIDES
 from tests.support.client import serve
 
 EVERYTHING = "SELECT * FROM emp JOIN dept USING (deptno) ORDER BY empno"
@@ -115,6 +117,16 @@ def test_undo_keeps_an_empty_text_that_was_stored_in_another_mode(oracle):
         session.ok("kb_undo", id=write)
         session.ok("kb_undo", id=write, confirmed=True)
         assert database.run("SELECT a FROM t") == [[""]]
+
+
+def test_two_databases_are_compared(oracle, payroll, tmp_path):
+    with oracle.scratch() as other:
+        run(other, PAYROLL)
+        other.run("ALTER TABLE dept ADD loc VARCHAR2(13); UPDATE emp SET hired = hired + 1 / 24.0")
+        with serve_both(tmp_path, payroll.url, other.url) as session:
+            text = session.ok("kb_diff", **SIDES, data=True)
+    assert "dept.loc" in text
+    assert "Rows of emp differ" in text
 
 
 def test_dates_are_whole_in_the_sites_own_format(payroll):

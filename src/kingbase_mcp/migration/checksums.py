@@ -21,6 +21,16 @@ _STEADY_FORMS = {
     "money": "CAST({} AS numeric)",
     "interval": "round(CAST(extract(epoch FROM {}) AS numeric), 6)",
 }
+# IvorySQL's oracle mode keeps the standard names for its own types.
+_STEADY_FORMS |= {
+    f"pg_catalog.{own}": _STEADY_FORMS[standard]
+    for own, standard in {
+        "timestamptz": "with time zone",
+        "float8": "double precision",
+        "float4": "real",
+        "interval": "interval",
+    }.items()
+}
 
 
 class Checksum(NamedTuple):

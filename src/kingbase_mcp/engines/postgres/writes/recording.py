@@ -65,7 +65,10 @@ class Recorder:
         tx.connection.needs_reset = is_unknown or bool(reach.functions)
         # Such code may leave behind what no reset reaches, such as a connection of dblink's.
         is_lasting = (
-            is_unknown or reach.keeps_state or reach.is_open or (tx.dialect.kingbase and reach.functions)
+            is_unknown
+            or reach.keeps_state
+            or reach.is_open
+            or (tx.dialect.syntax.has_plsql and reach.functions)
         )
         tx.connection.tainted = bool(is_lasting)
         await self.run.start()
@@ -244,7 +247,8 @@ async def recorder(database: Postgres, tx: Transaction, found: Survey) -> AsyncI
 
 
 def spelling_of(dialect: Dialect) -> dict[str, str]:
-    return {name: dialect.settings[name] for name in SPELLING if name in dialect.settings}
+    settings = {name: dialect.settings[name] for name in SPELLING if name in dialect.settings}
+    return settings | dialect.exact_date_formats
 
 
 def spelled(tx: Transaction, spelling: Mapping[str, str]) -> Step:
