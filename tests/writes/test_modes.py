@@ -81,7 +81,7 @@ def test_a_mode_allows_just_its_statements(shop, mode):
 @pytest.mark.parametrize(
     ("tool", "sql", "reason"),
     [
-        (DML, "BEGIN; DELETE FROM orders; COMMIT", "transaction"),
+        (DML, "BEGIN; DELETE FROM orders; ROLLBACK", "transaction"),
         (DDL, "DELETE FROM orders; COMMIT", "transaction"),
         (DDL, "COPY orders TO 'orders.csv'", "every mode"),
         (DML, "DROP TABLE orders", "kb_execute_ddl"),

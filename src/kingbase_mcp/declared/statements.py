@@ -16,7 +16,7 @@ from kingbase_mcp.model.result import Budget, Result
 from kingbase_mcp.render.table import to_json
 from kingbase_mcp.sql.commands import WRITES
 from kingbase_mcp.sql.lexer import PLACEHOLDER
-from kingbase_mcp.sql.statements import Statement, parse
+from kingbase_mcp.sql.statements import Statement, as_script, parse
 from kingbase_mcp.sql.syntax import Syntax, words
 from kingbase_mcp.tools.base import Call
 
@@ -54,7 +54,9 @@ class DeclaredSql(NamedTuple):
         # After DDL, a statement may need what is not there yet.
         if any(statement.verb not in PLANNED for statement in statements):
             return False
-        for alone in [await engine.check(s.text) for s in statements] if statements[1:] else [checked]:
+        for alone in (
+            [await engine.check(as_script([s])) for s in statements] if statements[1:] else [checked]
+        ):
             try:
                 await engine.explain(alone, False, "text", Budget(1, 1000))
             except DatabaseError as error:

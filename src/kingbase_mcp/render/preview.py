@@ -11,6 +11,7 @@ from kingbase_mcp.model.changes import SAMPLED_TABLES, Basis, Change, Effects, c
 from kingbase_mcp.model.images import HAS_DDL, Undo
 from kingbase_mcp.model.result import Budget, Result
 from kingbase_mcp.render.table import as_table, notice_lines, table_lines, to_json, within
+from kingbase_mcp.sql.statements import as_script
 
 MOST_TABLES = 30
 MOST_RESULTS = 5
@@ -48,7 +49,7 @@ def question_text(write: Write, database: str, preview: str) -> str:
     if write.file_rows:
         return f"Load this file into database {database}?\n\n{file_preview(write.file_rows, preview)}"
     place = f"database {database}" + (f", schema {write.schema}" if write.schema else "")
-    lines = [f"Run this on {place}?", "", *_quoted(";\n".join(each.text for each in write.statements))]
+    lines = [f"Run this on {place}?", "", *_quoted(as_script(write.statements))]
     if write.params:
         lines += ["", "Parameters:", "", *_quoted(to_json(write.params))]
     return f"{_joined(lines)}\n\n{preview}"

@@ -89,9 +89,12 @@ def _is_label(tokens: Sequence[Token], index: int) -> bool:
 
 _REASONS = {
     "BEGIN START COMMIT END ROLLBACK ABORT SAVEPOINT RELEASE": (
-        "each call is a transaction of its own. Leave transaction control out"
+        "each call is a transaction of its own. Only one BEGIN ... COMMIT around it all is taken"
     ),
-    "SET RESET DISCARD USE": "no setting outlives a call. To choose a schema, use the schema argument",
+    "SET RESET DISCARD USE": (
+        "no setting outlives a call. One such as search_path or timezone may be set before a statement in "
+        "the same call, but never the role"
+    ),
     "PREPARE EXECUTE EXEC DEALLOCATE": "nothing prepared outlives a call. Send the statement itself",
     "DECLARE FETCH MOVE CLOSE": "no cursor outlives a call. Page with LIMIT and OFFSET",
     "LISTEN UNLISTEN": "no session outlives a call. Use a client that stays connected",

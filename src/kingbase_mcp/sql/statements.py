@@ -1,14 +1,15 @@
 """What statements a text holds, and which access mode each needs by its own words."""
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from itertools import pairwise
 
 from kingbase_mcp.access import Mode
 from kingbase_mcp.errors import Refusal
 from kingbase_mcp.sql.commands import ADMINISTRATION, READS, WRITES, Need, highest_write, refuse_forbidden
 from kingbase_mcp.sql.lexer import PLACEHOLDER, SPACE, Token, name_of, place, tokenize
+from kingbase_mcp.sql.quoting import quote_literal
 from kingbase_mcp.sql.syntax import Syntax, words
 from kingbase_mcp.sql.tree import Span, Tree
 
@@ -38,6 +39,8 @@ class Statement:
     placeholders: int
     """How many values it takes."""
     syntax: Syntax
+    settings: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """What its script has set by then. A setting that was reset has no value."""
 
     def span(self) -> Span:
         """All of it, to be walked from the start."""
@@ -53,13 +56,28 @@ def parse(sql: str, syntax: Syntax) -> tuple[Statement, ...]:
     """At least one statement. What no mode allows is refused."""
     sql = unfenced(sql)
     tokens = tokenize(sql, syntax)
-    keys = [token.key for token in tokens]
+    return read_statements(sql, tokens, boundaries(tokens, syntax), syntax)
+
+
+def parse_script(sql: str, syntax: Syntax) -> tuple[Statement, ...]:
+    """Like `parse`, and takes in the BEGIN, COMMIT and SET that migration tools put around statements."""
+    if ";" not in sql.rstrip("; \r\n"):
+        return parse(sql, syntax)
+    from kingbase_mcp.sql.scripts import read_script  # A lone statement, the usual call, does without it.
+
+    return read_script(unfenced(sql), syntax)
+
+
+def read_statements(
+    sql: str, tokens: list[Token], places: Iterable[tuple[int, int]], syntax: Syntax
+) -> tuple[Statement, ...]:
+    """`places` are as `boundaries` gives them."""
     statements: list[Statement] = []
-    for first, end in _boundaries(Tree(tokens, syntax), keys):
+    for first, end in places:
         if len(statements) == _MOST_STATEMENTS:
             raise Refusal(f"The SQL has over {_MOST_STATEMENTS:,} statements. Send it in parts.")
         own = tokens[first:end]
-        verb, need = _classify(sql, own, keys[first:end], syntax)
+        verb, need = _classify(sql, own, [token.key for token in own], syntax)
         left = tokens[first - 1].end if first else int(sql.startswith("\ufeff"))
         text = sql[left : tokens[end].start if end < len(tokens) else None].lstrip(SPACE)
         start = sql.index(text[0], left)
@@ -68,6 +86,21 @@ def parse(sql: str, syntax: Syntax) -> tuple[Statement, ...]:
     if not statements:
         raise Refusal("The SQL is empty. Send a statement.")
     return tuple(statements)
+
+
+def as_script(statements: Iterable[Statement]) -> str:
+    """Their SQL, with the SETs that bear on it."""
+    parts, settings = list[str](), dict[str, tuple[str, ...]]()
+    for statement in statements:
+        for name, values in statement.settings.items():
+            if settings.get(name) != values:
+                listed = ", ".join(quote_literal(value, statement.syntax) for value in values) or "DEFAULT"
+                parts.append(
+                    f"{'PRAGMA' if statement.syntax.family == 'sqlite' else 'SET'} {name} = {listed}"
+                )
+        settings |= statement.settings
+        parts.append(statement.text)
+    return ";\n".join(parts)
 
 
 def _classify(sql: str, tokens: list[Token], keys: list[str], syntax: Syntax) -> tuple[str, Need]:
@@ -145,9 +178,9 @@ _TRANSACTION_WORDS = words("; TRANSACTION TRAN WORK ISOLATION READ NOT DEFERRABL
 _PROGRAMS = words("FUNCTION PROCEDURE PROC PACKAGE TRIGGER BODY")
 
 
-def _boundaries(tree: Tree, keys: Sequence[str]) -> Iterator[tuple[int, int]]:
-    """Each statement's first token and the one after its last, given the tokens' keys."""
-    start = 0
+def boundaries(tokens: Sequence[Token], syntax: Syntax) -> Iterator[tuple[int, int]]:
+    """Each statement's first token and the one after its last."""
+    tree, keys, start = Tree(tokens, syntax), [token.key for token in tokens], 0
     while start < len(keys):
         if _is_block(keys[start : start + 2], tree.syntax):
             end = len(keys)

@@ -14,6 +14,7 @@ from kingbase_mcp.model.images import Undo
 from kingbase_mcp.render.preview import outcome_text, preview_text, question_text
 from kingbase_mcp.settings.server import StateSettings
 from kingbase_mcp.sql.commands import WRITES
+from kingbase_mcp.sql.statements import as_script
 from kingbase_mcp.tools.base import Call, Person, Reply
 from kingbase_mcp.writes.approvals import APPROVAL_SECONDS, Approvals
 from kingbase_mcp.writes.binding import PreviewedChanges
@@ -38,7 +39,7 @@ class WriteFlow:
         """Why untried calls could not be undone. They can run only once a preview has said so."""
 
     async def run(self, call: Call, checked: Checked, confirmed: bool, has_sequel: bool = False) -> Reply:
-        call.statement = call.statement or "; ".join(statement.text for statement in checked.statements)
+        call.statement = call.statement or as_script(checked.statements)
         checked.require(call.mode)
         if checked.level is Mode.READONLY:
             raise Refusal("This changes nothing. Run it with kb_query.")
@@ -206,6 +207,6 @@ def _key(call: Call, write: Write, ticket: str = "") -> bytes:
     what = (
         write.id
         if isinstance(write, Undo)
-        else ([each.text for each in write.statements], write.params, write.schema)
+        else ([(each.text, each.settings) for each in write.statements], write.params, write.schema)
     )
     return sha256(ascii((call.caller.name, call.tool, call.database, what, ticket)).encode()).digest()

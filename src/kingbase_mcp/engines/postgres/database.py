@@ -1,7 +1,8 @@
 """Read-only transactions, each in one round trip and always rolled back."""
 
 import codecs
-from collections.abc import Sequence
+from bisect import bisect
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from dataclasses import dataclass, field
@@ -32,6 +33,11 @@ NO_CONVERSION = Step("SET LOCAL client_encoding = 'SQL_ASCII'", own=True)
 USABLE_SCHEMAS = "SELECT nspname FROM pg_namespace WHERE has_schema_privilege(oid, 'USAGE')"
 # A rollback keeps these locks, and a view or a policy can take one. The test spares us a row to read.
 RELEASE_LOCKS = "SELECT 1 WHERE pg_catalog.pg_advisory_unlock_all() IS NULL"
+SET_LOCAL = "SELECT set_config($1, $2, true)"
+LOWER_LIMIT = """
+SELECT set_config(name, CAST(least(nullif(CAST(setting AS int8), 0), CAST($2 AS int8), 2147483647) AS text),
+  true) FROM pg_settings WHERE name = $1
+"""
 
 
 @dataclass(slots=True)
@@ -55,6 +61,15 @@ class PostgresChecked(Checked):
     """They are due after the statement too."""
     signalled_pid: int | None = None
     """It does nothing but cancel or terminate this session."""
+
+    def settings_at(self, position: int) -> Mapping[str, tuple[str, ...]]:
+        """What the script has set for the statement at this place in the SQL."""
+        number = bisect(self.statements, position, key=lambda statement: statement.start)
+        return self.statements[max(number - 1, 0)].settings if self.statements else {}
+
+    def path_at(self, position: int, dialect: Dialect) -> Sequence[str]:
+        own = self.settings_at(position).get("search_path", ())
+        return [dialect.settings["user"] if name == "$user" else name for name in own] if own else self.path
 
 
 def ours(checked: Checked) -> PostgresChecked:
@@ -255,21 +270,35 @@ def own_settings(dialect: Dialect) -> tuple[Step, ...]:
     return tuple(Step(dialect.sql(f"SET LOCAL {change}"), own=True) for change in changes)
 
 
-def caller_settings(dialect: Dialect, checked: PostgresChecked) -> list[Step]:
-    """Makes the server read a caller's SQL as the guard did, and asks the guard's questions once more."""
+def caller_settings(dialect: Dialect, checked: PostgresChecked, position: int = 0) -> list[Step]:
+    """Makes the server read a caller's SQL as the guard did, and asks the guard's questions once more.
+
+    In a script, `position` is where the statement stands.
+    """
     steps: list[Step] = []
-    if checked.questions:
+    own_path, changes = checked.path_at(position, dialect), checked.settings_at(position)
+    scripted = [
+        Step(
+            dialect.sql(LOWER_LIMIT if name.endswith("_timeout") else SET_LOCAL),
+            [name, *(values or [None])],
+            True,
+        )
+        for name, values in changes.items()
+        if name != "search_path"
+    ]
+    if checked.questions or scripted:
         steps += (
             own_settings(dialect)[0],
             *checked.questions,
+            *scripted,
             Step("SET LOCAL search_path TO DEFAULT", own=True),
         )
     if any("\\" in statement.text for statement in checked.statements):
         reading = "on" if dialect.syntax.standard_strings else "off"
         steps.append(Step(f"SET LOCAL standard_conforming_strings = {reading}", own=True))
-    if checked.path or checked.catalogs_last:
+    if own_path or checked.catalogs_last:
         last = dialect.catalog_schemas if checked.catalogs_last else ()
-        path = [*(schema for schema in checked.path or dialect.search_path if schema not in last), *last]
+        path = [*(schema for schema in own_path or dialect.search_path if schema not in last), *last]
         # A setting's value takes double quotes in every mode.
         listed = ",".join(quote_name(schema, POSTGRES) for schema in path)
         steps.append(

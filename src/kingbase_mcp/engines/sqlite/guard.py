@@ -13,7 +13,7 @@ from kingbase_mcp.errors import DatabaseError, Refusal
 from kingbase_mcp.model.params import Param
 from kingbase_mcp.sql.commands import WRITES
 from kingbase_mcp.sql.lexer import PLACEHOLDER, name_of
-from kingbase_mcp.sql.statements import Statement, parse
+from kingbase_mcp.sql.statements import Statement, parse_script
 from kingbase_mcp.sql.syntax import SQLITE, words
 
 _PRAGMAS_THAT_MAINTAIN = words(
@@ -24,7 +24,7 @@ _BEFORE_TARGET = ("OR", "ABORT", "FAIL", "IGNORE", "REPLACE", "ROLLBACK", "INTO"
 
 
 def check(sql: str, params: Sequence[Param], schema: str | None) -> Checked:
-    statements = tuple(map(_judge, parse(sql, SQLITE)))
+    statements = tuple(map(_judge, parse_script(sql, SQLITE)))
     highest = max(statements, key=lambda statement: statement.level)
     wanted = max(statement.placeholders for statement in statements)
     if wanted != len(params):

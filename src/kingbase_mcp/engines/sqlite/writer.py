@@ -39,6 +39,7 @@ from kingbase_mcp.model.changes import Basis, Effects, far_over
 from kingbase_mcp.model.images import HAS_DDL, Recording, Undo
 from kingbase_mcp.model.result import Budget
 from kingbase_mcp.settings.database import DatabaseSettings
+from kingbase_mcp.sql.statements import Statement
 
 T = TypeVar("T")
 
@@ -150,7 +151,9 @@ class SqliteWriter(Writer):
     ) -> Effects:
         """Leaves the transaction open. Closing the connection rolls it back."""
         # With foreign keys on, dropping the old table of a rebuild would delete the rows that refer to it.
-        rebuilds = rebuilds_table(checked.statements)
+        rebuilds = rebuilds_table(checked.statements) or any(
+            _is_set(each, "foreign_keys", "off") for each in checked.statements
+        )
         connection.execute(f"PRAGMA foreign_keys = {not rebuilds}")
         connection.execute("BEGIN IMMEDIATE")
         orphans = _orphans(connection) if rebuilds else 0
@@ -159,10 +162,14 @@ class SqliteWriter(Writer):
         for statement in checked.statements:
             self._check_stop()
             self._sql = statement.text
-            if rebuilds:  # Foreign keys and views must not follow the old table to its new name.
-                connection.execute(
-                    f"PRAGMA legacy_alter_table = {steps_aside(statement, checked.statements)}"
-                )
+            # In a rebuild, foreign keys and views must not follow the old table to its new name.
+            is_legacy = _is_set(statement, "legacy_alter_table", "on") or (
+                rebuilds and steps_aside(statement, checked.statements)
+            )
+            connection.execute(f"PRAGMA legacy_alter_table = {is_legacy}")
+            # Turning it off again would make SQLite forget the violations that it has put off.
+            if _is_set(statement, "defer_foreign_keys", "on"):
+                connection.execute("PRAGMA defer_foreign_keys = ON")
             try:
                 results.append(recorder.run(statement, budget))
             except sqlite3.OperationalError:
@@ -173,7 +180,7 @@ class SqliteWriter(Writer):
         if rebuilds and _orphans(connection) > orphans:
             raise DatabaseError(
                 "Rows would be left referring to rows that are gone.",
-                hint="While a table is rebuilt, nothing cascades. Copy all rows, and delete in another call.",
+                hint="In a rebuild, or with foreign_keys off, nothing cascades. Delete in another call.",
             )
         return attribute(checked, recorder.finish(results, self._identity))
 
@@ -215,6 +222,10 @@ class SqliteWriter(Writer):
         """An interrupt that comes between two statements is lost."""
         if self._stopped:
             raise sqlite3.OperationalError("interrupted")
+
+
+def _is_set(statement: Statement, pragma: str, value: str) -> bool:
+    return statement.settings.get(pragma) == (value,)
 
 
 def _orphans(connection: sqlite3.Connection) -> int:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from secrets import token_hex
 from typing import Self
 
@@ -13,6 +14,7 @@ from kingbase_mcp.errors import DatabaseError, Refusal
 from kingbase_mcp.model.result import Result
 from kingbase_mcp.sql.lexer import PLACEHOLDER, STRING, Token, tokenize
 from kingbase_mcp.sql.redaction import mask_secrets, redact
+from kingbase_mcp.sql.statements import as_script
 from kingbase_mcp.sql.syntax import Syntax, words
 
 _SECRET_WORD = re.compile(r"passw|pwd|passphrase|secret|identified|crypt|token|api_?key", re.IGNORECASE)
@@ -90,7 +92,7 @@ class Planner:
             raise Refusal(f"This server cannot plan without values, as PostgreSQL 12 can. {_GIVE_VALUES}")
         sql = repaired(statement.tokens) if statement.placeholders else statement.text
         # Planning runs the functions that claim to be immutable, which the guard judges for an EXPLAIN.
-        checked = await engine.check(f"EXPLAIN {sql}", (), given.schema)
+        checked = await engine.check(as_script([replace(statement, text=f"EXPLAIN {sql}")]), (), given.schema)
         checked.single_read()
         return cls(database, dialect, ours(checked), sql)
 

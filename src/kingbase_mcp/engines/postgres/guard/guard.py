@@ -23,7 +23,7 @@ from kingbase_mcp.errors import Refusal
 from kingbase_mcp.model.params import Param
 from kingbase_mcp.model.result import Result
 from kingbase_mcp.sql.lexer import other_readings
-from kingbase_mcp.sql.statements import Statement, parse
+from kingbase_mcp.sql.statements import Statement, parse_script
 from kingbase_mcp.sql.syntax import Syntax, words
 
 # They name functions and catalogs without running or reading them.
@@ -73,6 +73,7 @@ class Guard:
         self._database.forget()
         sql, dialect = checked.single().text, await self._database.dialect()
         statements, codes = await in_thread_if_large(len(sql), lambda: _read(sql, dialect.syntax))
+        statements[0].settings = checked.single().settings
         fresh = await self._check(statements, codes, checked.params, checked.typed_schema, self._lookups())
         fresh.single_read()
         return fresh
@@ -139,8 +140,10 @@ class Guard:
         lookups: _Lookups,
         assumed: set[Key],
     ) -> None:
-        path = checked.path or dialect.search_path
-        tables = await lookups.shadows.tables(codes, path, dialect, assumed)
+        path = checked.path_at(0, dialect) or dialect.search_path
+        # On a path that a script sets, a system relation's name is never taken for a user's table.
+        sets_path = any(statement.settings.get("search_path") for statement in checked.statements)
+        tables = await lookups.shadows.tables([] if sets_path else codes, path, dialect, assumed)
         shadowed = frozenset([table.name.upper() for table in tables])
         alone = len(checked.statements) == 1
         plans_only = alone and checked.statements[0].plans_only
@@ -212,7 +215,7 @@ def _judged_names(dialect: Dialect) -> frozenset[str]:
 
 
 def _read(sql: str, syntax: Syntax) -> tuple[tuple[Statement, ...], list[Code]]:
-    statements = parse(sql, syntax)
+    statements = parse_script(sql, syntax)
     return statements, [
         read_block(each) if each.verb == "DO" else Code(each.tokens, syntax) for each in statements
     ]

@@ -1,5 +1,6 @@
 """Runs a write's statements, and counts the rows that they change in each table."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import groupby
@@ -169,8 +170,12 @@ class CountedRun:
         readings, own = [(len(steps) - 1, False)] if steps else [], []
         # DDL is counted apart: TRUNCATE sets the counters back, and rows that DDL copies are no change.
         for defines, group in groupby([*plans, *[None] * is_last], _defines):
-            steps += tx.as_caller()
+            settings = None
             for plan in group:
+                position = plan.statement.start if plan else sys.maxsize
+                if settings != (wanted := tx.checked.settings_at(position)):
+                    settings = wanted
+                    steps += tx.as_caller(position)
                 own.append((len(steps), plan))
                 steps.append(self._step(plan, returning, budget) if plan else RUN_DEFERRED)
             steps += tx.as_ourselves(), counters

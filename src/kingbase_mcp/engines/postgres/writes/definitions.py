@@ -130,7 +130,7 @@ async def _describe(tx: Transaction, statement: Statement) -> Notes:
 async def _check_syntax(tx: Transaction, statement: Statement) -> None:
     """Given one value too many, the server parses a statement and then refuses to run it."""
     try:
-        await tx.ask(Step(statement.text, [None] * (statement.placeholders + 1)), as_caller=True)
+        await tx.ask(Step(statement.text, [None] * (statement.placeholders + 1)), as_caller=statement.start)
     except DatabaseError as error:
         if error.sqlstate == SYNTAX_ERROR:
             raise
@@ -226,9 +226,9 @@ async def _other(statement: Statement) -> Notes:
 async def _table(tx: Transaction, clause: Span) -> tuple[str, str | None]:
     """The table that comes next: its name with its size, and its oid."""
     clause.take("ONLY")
-    name = clause.take_name().text
+    table = clause.take_name()
     clause.take("*")
-    oid = await objects.find(tx, "to_regclass", name)
+    name, oid = table.text, await objects.find(tx, "to_regclass", table)
     size = await objects.size(tx, oid) if oid else NOT_FOUND
     return f"{name} ({size})" if size else name, oid
 

@@ -96,7 +96,7 @@ async def _targets(tx: Transaction, clause: Span) -> tuple[list[str], list[str],
     if clause.take("TRUNCATE TABLE", "TRUNCATE"):
         items = clause.split(",")
         is_alone = [bool(item.take("ONLY")) for item in items]
-        oids = await together(objects.find(tx, "to_regclass", item.take_name().text) for item in items)
+        oids = await together(objects.find(tx, "to_regclass", item.take_name()) for item in items)
         whole, alone = (
             [o for o, only in zip(oids, is_alone, strict=True) if o and only is side]
             for side in (False, True)
@@ -120,14 +120,14 @@ async def _targets(tx: Transaction, clause: Span) -> tuple[list[str], list[str],
         return [], [], {}
     clause.take("IF EXISTS")
     clause.take("ONLY")
-    table = clause.take_name().text
+    altered = clause.take_name()
     clause.take("*")
     names = []
     for action in clause.split(","):
         if action.take("DROP CONSTRAINT", "DROP COLUMN", "DROP") in ("DROP COLUMN", "DROP"):
             action.take("IF EXISTS")
             names.append(action.take_name().name)
-    oid = await objects.find(tx, "to_regclass", table) if names else None
+    oid = await objects.find(tx, "to_regclass", altered) if names else None
     return [], [], {oid: names} if oid else {}
 
 

@@ -78,11 +78,10 @@ class Dependent(NamedTuple):
     """If it is a column: its table's oid, and its name."""
 
 
-async def find(tx: Transaction, function: str, name: str) -> str | None:
-    """The oid of what `name` means to the caller."""
-    found = await tx.try_query(
-        tx.own(f"SELECT CAST(pg_catalog.{function}($1) AS pg_catalog.oid)", name), as_caller=True
-    )
+async def find(tx: Transaction, function: str, name: Span) -> str | None:
+    """The oid of what `name` means at its place in the caller's SQL."""
+    query = tx.own(f"SELECT CAST(pg_catalog.{function}($1) AS pg_catalog.oid)", name.text)
+    found = await tx.try_query(query, as_caller=name.first.start) if name else None
     return found.rows[0][0] if found else None
 
 
@@ -96,9 +95,9 @@ async def named_in_drop(tx: Transaction, clause: Span) -> tuple[str, list[tuple[
         name = item.take_name()
         if kind == "EXTENSION":
             return name.text, next((oid for (oid,) in await tx.fetch(EXTENSION, name.name)), None)
-        oid = await find(tx, LOOKUPS[kind][1], name.text)
+        oid = await find(tx, LOOKUPS[kind][1], name)
         if not oid and item.key == "(":  # One of several overloads
-            oid = await find(tx, "to_regprocedure", name.text + item.take_node().text)
+            oid = await find(tx, "to_regprocedure", name.tree.span(name.start, item.take_node().stop))
         return name.text, oid
 
     return kind, await together(map(dropped, clause.split(",") if kind else ()))

@@ -80,7 +80,7 @@ def _has_plan(statement: Statement) -> bool:
 async def _explain(tx: Transaction, plan: Plan) -> None:
     text = plan.statement.text
     try:
-        result = await tx.ask(Step(EXPLAIN + text, tx.checked.params), as_caller=True)
+        result = await tx.ask(Step(EXPLAIN + text, tx.checked.params), as_caller=plan.statement.start)
     except DatabaseError as error:
         if not plan.is_known:
             return

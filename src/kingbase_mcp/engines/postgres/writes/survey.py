@@ -135,7 +135,7 @@ async def _count(
     queries = ", ".join(f"kb_{number} AS ({query})" for number, (*_, query) in enumerate(tables))
     counts = ", ".join(f"(SELECT count(*) FROM kb_{number})" for number in range(len(tables)))
     step = Step(f"WITH RECURSIVE {queries} SELECT {counts}", params)
-    if not (result := await tx.try_query(step, as_caller=True, timeout_ms=timeout_ms)):
+    if not (result := await tx.try_query(step, as_caller=plan.statement.start, timeout_ms=timeout_ms)):
         return []
     changes = [Change(table.table, table.name, every_row=table.every_row) for table, *_ in tables]
     for change, (_, kind, _), count in zip(changes, tables, result.rows[0], strict=True):

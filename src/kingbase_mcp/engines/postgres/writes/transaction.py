@@ -53,15 +53,18 @@ class Transaction:
         """After this, nothing that a user has defined can stand in for a built-in."""
         return self.own("SET LOCAL search_path = pg_catalog, pg_temp")
 
-    def as_caller(self) -> list[Step]:
-        return [self.own("SET LOCAL search_path TO DEFAULT"), *caller_settings(self.dialect, self.checked)]
+    def as_caller(self, position: int = 0) -> list[Step]:
+        """With what a script has set by that place in it."""
+        settings = caller_settings(self.dialect, self.checked, position)
+        return [self.own("SET LOCAL search_path TO DEFAULT"), *settings]
 
-    async def ask(self, step: Step, as_caller: bool = False, timeout_ms: int | None = None) -> Result:
+    async def ask(self, step: Step, as_caller: int | None = None, timeout_ms: int | None = None) -> Result:
         """Runs a query and undoes it, so that the transaction goes on even if it fails.
 
+        `as_caller` is the place in the caller's SQL whose settings it needs.
         All that is asked at the same time, as from `together`, shares one round trip.
         """
-        steps = [*self.as_caller(), _READ_ONLY] if as_caller else [self.as_ourselves()]
+        steps = [self.as_ourselves()] if as_caller is None else [*self.as_caller(as_caller), _READ_ONLY]
         if step.own and "plan_cache_mode" in self.dialect.settings:
             steps.append(self.own("SET LOCAL plan_cache_mode = force_generic_plan"))
         if "jit" in self.dialect.settings:
@@ -84,7 +87,7 @@ class Transaction:
         return text_rows(await self.ask(self.own(template, *params)))
 
     async def try_query(
-        self, step: Step, as_caller: bool = False, timeout_ms: int = TRY_QUERY_MS
+        self, step: Step, as_caller: int | None = None, timeout_ms: int = TRY_QUERY_MS
     ) -> Result | None:
         """For what is nice to know: None if it fails or takes long."""
         with suppress(DatabaseError):

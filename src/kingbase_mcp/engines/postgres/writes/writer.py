@@ -150,7 +150,7 @@ async def run_alone(tx: Transaction, budget: Budget) -> Result:
     builds = statement.verb in ("CREATE", "REINDEX") and statement.span().has("CONCURRENTLY")
     invalid_before = await tx.fetch(INVALID_INDEXES)
     await tx.run(*tx.as_caller(), *[Step("SET LOCAL lock_timeout TO DEFAULT")] * builds)
-    keep = [tx.own(KEEP_FOR_SESSION, name) for name in SETTINGS]
+    keep = [tx.own(KEEP_FOR_SESSION, name) for name in (*SETTINGS, *statement.settings)]
     if tx.dialect.may_limit_temp_files:
         keep.append(tx.own(KEEP_FOR_SESSION, "temp_file_limit"))
     try:
