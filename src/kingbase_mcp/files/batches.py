@@ -17,10 +17,11 @@ CHOICES = {
     "dates": {"dmy": "dmy", "mdy": "mdy"},
     "decimal": {"point": ".", "comma": ","},
     "spaces": {"keep": "keep"},
+    "short": {"fill": "fill"},
 }
 OPTIONS = (
     "dates=dmy|mdy, decimal=point|comma, spaces=keep, encoding=NAME, null=TEXT, last=LINE, "
-    "column HEADER=COLUMN"
+    "short=fill, column HEADER=COLUMN"
 )
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum|[合总小共] ?计):?")
 
@@ -32,6 +33,7 @@ class Options:
     dates: str | None = None
     decimal: str | None = None
     spaces: str | None = None
+    short: str | None = None
     encoding: str | None = None
     null: str | None = None
     last: int | None = None
@@ -132,8 +134,11 @@ class Body:
                 continue
             elif cells == header:
                 self.problems.add(number, "", "repeats the header")
-            elif not is_blank(cells[width:]) or (len(cells) < named and not self._source.is_ragged):
+            elif not is_blank(cells[width:]):
                 self.problems.add(number, "", f"has {len(cells)} cells, and the header has {named}")
+            elif len(cells) < named and not (self._source.is_ragged or self._options.short):
+                advice = "If the last ones are just empty, give the option short=fill"
+                self.problems.add(number, "", f"has {len(cells)} of {named} cells. {advice}")
             else:
                 yield number, [*cells[:width], *[None] * (width - len(cells))]
 

@@ -24,6 +24,7 @@ def propose_table(body: Body, table: str, schema: str | None, syntax: Syntax) ->
             if values := [cell for cell in set(cells) if cell and tidy(cell) not in MISSING]:
                 filled.add(at)
                 fitting[at] = [field for field in fitting[at] if _takes(field, values)]
+    body.problems.require_none()
     lines = []
     for at, name in enumerate(body.header):
         type_ = fitting[at][0].base_type if at in filled and fitting[at] else "text"

@@ -1,6 +1,5 @@
 """A CSV, TSV, JSON Lines or Excel file as numbered lines of text cells."""
 
-import codecs
 import csv
 import re
 from collections import Counter
@@ -10,9 +9,8 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
-from charset_normalizer import from_bytes
-
 from kingbase_mcp.errors import Failure, Refusal
+from kingbase_mcp.files.decoding import decode
 from kingbase_mcp.model.params import json_text, read_json
 from kingbase_mcp.render.files import FORMULA
 
@@ -20,7 +18,6 @@ LARGEST_FILE_MB = 128
 HEADER_WITHIN = 50
 """Lines that are searched for the header."""
 SAMPLE_BYTES = 2**17
-ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "gb18030", "cp1252"]
 DELIMITERS = ",;\t|"
 NOT_TEXT = re.compile("[\0\ud800-\udfff]")
 _QUOTED = "\ud800"
@@ -64,7 +61,7 @@ def open_source(path: Path, sheet: str | None, encoding: str | None, count_names
         return open_workbook(path, sheet)
     if suffix not in (".csv", ".tsv", ".txt", ".jsonl", ".ndjson"):
         raise Refusal("An import reads .csv, .tsv, .txt, .xlsx and .jsonl. Save the file as one of those.")
-    text, encoding = _decode(path.read_bytes(), encoding)
+    text, encoding = decode(path.read_bytes(), encoding)
     if suffix in (".jsonl", ".ndjson"):
         return Source(f"JSON Lines in {encoding}", lambda: _json_lines(text))
     return _delimited(text, encoding, count_names)
@@ -72,29 +69,6 @@ def open_source(path: Path, sheet: str | None, encoding: str | None, count_names
 
 def is_blank(cells: Cells) -> bool:
     return not any(cell is not None and not cell.isspace() for cell in cells)
-
-
-def _decode(data: bytes, encoding: str | None) -> tuple[str, str]:
-    if not encoding:
-        # Plain ASCII says nothing, and there may be any amount of it before the first other character.
-        other = re.search(rb"[\0\x80-\xff]", data)
-        start = data.rfind(b"\n", 0, other.start()) + 1 if other else 0
-        sample = data[start : start + SAMPLE_BYTES]
-        if len(data) > start + SAMPLE_BYTES and b"\0" not in sample:
-            sample = sample[: sample.rfind(b"\n") + 1] or sample
-        best = from_bytes(sample, cp_isolation=ENCODINGS, threshold=1, preemptive_behaviour=False).best()
-        encoding = best.encoding if best and other else "utf-8"
-    try:
-        text, encoding = data.decode(encoding).removeprefix("\ufeff"), codecs.lookup(encoding).name
-    except LookupError:
-        raise Failure(f"There is no encoding {encoding!r}. Try utf-8, gb18030 or utf-16.") from None
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise Failure(f"Line {line} is not {encoding} text. Give the option encoding=NAME.") from None
-    if (at := text.find("\0")) >= 0:
-        line = text.count("\n", 0, at) + 1
-        raise Failure(f"Line {line} has a NUL character. If the file is text, give the option encoding=NAME.")
-    return text.removesuffix("\x1a"), encoding
 
 
 def _split(text: str) -> Iterator[str]:

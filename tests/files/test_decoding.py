@@ -1,0 +1,31 @@
+import pytest
+
+from kingbase_mcp.errors import Failure
+from kingbase_mcp.files.decoding import decode
+
+CLEAR = {
+    "gbk": "张三 上海市 陈 销售部 微信 男",
+    "cp1252": "José Müller Zoë Straße Ångström São éléphant £3",
+    "utf-8": "张三 José € 😀 一 Größe £3 Иванов",
+    "utf-16-le": "张三 a",
+    "utf-16-be": "张三 a",
+}
+
+
+def file_of(word):
+    return f"id,name\n1,{word}\n"
+
+
+@pytest.mark.parametrize("encoding", CLEAR)
+def test_one_word_is_enough(encoding):
+    for text in map(file_of, CLEAR[encoding].split()):
+        assert decode(text.encode(encoding), None)[0] == text
+
+
+@pytest.mark.parametrize(
+    ("word", "encoding"), [("茅台", "gbk"), ("女", "gbk"), ("20°C", "cp1252"), ("台北市中正區許先生", "big5")]
+)
+def test_doubt_is_asked_about(word, encoding):
+    with pytest.raises(Failure, match=r"line 2.*encoding="):
+        decode(data := file_of(word).encode(encoding), None)
+    assert decode(data, encoding)[0] == file_of(word)
