@@ -1,5 +1,7 @@
 import json
+import os
 import re
+import subprocess
 from datetime import datetime
 from zipfile import ZipFile
 
@@ -79,12 +81,22 @@ def test_charts_in_files(db, folder):
     assert ".xlsx" in db.error("kb_export", sql=sql, file="c.csv", chart="bar")
 
 
+@pytest.mark.browser
+def test_page_draws_its_rows(db, folder, tmp_path):
+    db.ok("kb_export", sql="SELECT '<b>华东' AS a, 1 - 2 * id AS n FROM teams", file="p.html")
+    browser = [os.environ.get("CHROMIUM", "chromium"), "--headless", "--no-sandbox", "--dump-dom"]
+    page = subprocess.check_output([*browser, f"--user-data-dir={tmp_path}", (folder / "p.html").as_uri()])
+    assert page.decode().count("<rect ") == 2 and "<div>&lt;b&gt;华东</div>" in page.decode()
+
+
 @pytest.mark.parametrize("mode", ["legacy", "auto"])
 def test_chart_is_for_clients_that_show_it(env, db, mode):
     with serve(env | {"MAX_ROWS": "2"}, extensions=[APPS], mode=mode) as app:
         uri = app.tools()["kb_chart"].meta["ui"]["resourceUri"]
         assert "showResult" in app.ask("read_resource", uri).contents[0].text
-        result = app.ask("call_tool", "kb_chart", {"sql": COUNT.format(3) + "SELECT 'secret' AS a, i FROM n"})
+        result = app.ask(
+            "call_tool", "kb_chart", {"sql": COUNT.format(3) + "SELECT lower('secret') AS a, i FROM n"}
+        )
     assert result.structured_content["types"] == ["text", "integer"] and result.structured_content["is_cut"]
     assert "cut" in result.content[0].text and "secret" not in result.content[0].text
     with pytest.raises(MCPError, match="MCP Apps"):

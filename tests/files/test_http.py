@@ -33,6 +33,13 @@ def test_a_file_is_its_callers_alone(web):
     assert ann.get("/files/%E8%A1%A8.csv").status == 404
 
 
+def test_an_export_is_downloaded_by_its_link(web):
+    ann = web.bearing("token-of-ann")
+    with ann.client("handshake") as client:
+        link = client.ok("kb_export", sql="SELECT 1 AS a", file="a b.jsonl").split()[-1]
+    assert ann.get(link.removeprefix(web.url)).body == '{"a":"1"}\n'
+
+
 def test_nothing_is_overwritten_unasked(web):
     ann = web.bearing("token-of-ann")
     assert [ann.request("PUT", "/files/a.csv", body).status for body in (b"1", b"2")] == [201, 409]

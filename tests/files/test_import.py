@@ -83,6 +83,7 @@ BAD_CELLS = [
     ("phone", "1", "phone: must be unique, and repeats line 2"),
     ("id_card", "1.10101E+17", "id_card: has lost digits"),
     ("pay", "1.005", "pay: has more than 2 decimals"),
+    ("pay", '"1,23"\n3,c,1.5', "pay: has a decimal comma"),
     ("pay", "-500", "pay: fails CHECK"),
     ("team", "9", "team: is not in teams"),
     ("team", "x", "team: is not a number"),
@@ -166,7 +167,12 @@ TEXTS = [
     "<r>&</r>",
     "😀",
 ]
-ON_SQLITE = {"real": ["0.1", "1.234", "1e300"], "integer": ["9223372036854775807"], "date": ["2026-03-01"]}
+ON_SQLITE = {
+    "real": ["0.1", "1.234", "1e300"],
+    "integer": ["9223372036854775807"],
+    "date": ["2026-03-01"],
+    "datetime": ["2026-03-01T10:00:00Z"],
+}
 ON_POSTGRES = {
     "numeric": ["1.50", "1.234", "123456789012345678901.5", "NaN"],
     "float8": ["0.1", "1e+300", "0.30000000000000004", "-Infinity", "1e+15"],
@@ -211,6 +217,36 @@ def test_the_databases_own_types_are_checked(env, db, saved):
     commit(db, "kb_execute_ddl", sql="CREATE TABLE hosts (id serial, address inet)")
     file = saved("id,address\n,10.0.0.1\n,nonsense\n,10.0.0.2\n") | {"table": "hosts"}
     assert "line 3, address: invalid input" in db.error("kb_import", **file)
+
+
+def test_tables_with_more_to_them(env, db, saved):
+    if "DB_URL" in env:
+        pytest.skip("SQLite has none of these")
+    commit(
+        db,
+        "kb_execute_ddl",
+        sql="""
+        CREATE SCHEMA "Odd"; CREATE TYPE "Odd".mood AS ENUM ('ok', 'sad');
+        CREATE DOMAIN "Odd".code AS varchar(3) CHECK (VALUE <> 'bad');
+        CREATE TABLE "Odd"."My Table" (
+          id int PRIMARY KEY, "Boss ID" int REFERENCES "Odd"."My Table", mood "Odd".mood, code "Odd".code,
+          tags varchar(2)[], born date NOT NULL DEFAULT '2000-01-01'
+        )""",
+    )
+    lines = "id,boss id,mood,code,tags,born\n1,2,ok,a,{a},\n2,{},{},{},{},\n".replace("{a}", "{{a}}")
+    table = {"table": "My Table", "schema": "Odd"}
+    for cells, column in {
+        ("3", "ok", "a", ""): "Boss ID",
+        ("", "glad", "a", ""): "mood",
+        ("", "ok", "long", ""): "code",
+        ("", "ok", "bad", ""): "code",
+    }.items():
+        assert f"line 3, {column}:" in db.error("kb_import", **saved(lines.format(*cells)) | table)
+    file = saved(lines.format("", "ok", "a", "{long}")) | table
+    assert "too long" in db.call("kb_import", **file).text + db.call("kb_import", **file, confirmed=True).text
+    file = saved(lines.format("", "sad", "b", "")) | table
+    assert "It would insert 2 rows" in db.ok("kb_import", **file)
+    assert "2 inserted" in db.ok("kb_import", **file, confirmed=True)
 
 
 def test_command(env, db, tmp_path):

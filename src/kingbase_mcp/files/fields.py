@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from datetime import datetime
+from datetime import date, datetime
 from decimal import Decimal
 from typing import cast
 
@@ -12,6 +12,7 @@ from kingbase_mcp.files.reading import Cells, Exact, Unreadable
 from kingbase_mcp.model.result import TypeKind
 from kingbase_mcp.model.schema import Column
 from kingbase_mcp.render.files import EXCEL_DIGITS
+from kingbase_mcp.sql.syntax import SQLITE, Syntax
 
 KINDS: dict[TypeKind, str] = {
     "integer": r"(tiny|small|medium|big)?int(eger|[248])?( unsigned)?",
@@ -36,6 +37,8 @@ _SHORTENED = re.compile(r"-?\d(?:[.,]\d+)?E\+[12]\d")
 _ISO_MOMENT = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(\.\d+)?([+-]\d\d(:\d\d)?)?", re.ASCII)
 _FLOAT_NOISE = re.compile(r"-?(?=[\d.]{17,19}$)\d+\.(\d*(?:00000|99999)\d\d?)")
 """As in 0.30000000000000004, which a program prints for 0.3."""
+_ISO_DAYS = re.compile(r"(?:\d{4}-\d\d-\d\d\0)*+", re.ASCII)
+_SQLITE_MOMENT = re.compile(r"(\d{4}-\d\d-\d\d[ T])?\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:\d\d)?", re.ASCII)
 _ZONE = re.compile("[+-]")
 LOST_DIGITS = "has lost digits in Excel. Format that column as text, and enter its values again"
 
@@ -44,17 +47,24 @@ Report = Callable[[int, str], None]
 
 
 class Field:
-    def __init__(self, column: Column, base_type: str, is_sqlite: bool) -> None:
+    def __init__(self, column: Column, base_type: str, syntax: Syntax) -> None:
         """`base_type` is the column's own, or that of its domain."""
-        self.column, self.name, self.base_type, self._is_sqlite = column, column.name, base_type, is_sqlite
+        self.column, self.name, self.base_type, self._is_sqlite = (
+            column,
+            column.name,
+            base_type,
+            syntax is SQLITE,
+        )
         self._type = SIZE.sub("", base_type.lower()).removeprefix("sys.")
         kinds = (kind for kind, names in KINDS.items() if re.fullmatch(names, self._type))
         self.kind: TypeKind = next(kinds, "other")
+        if self.kind == "date" and syntax.family == "oracle":  # There a date has a time.
+            self.kind = "timestamp"
         size = SIZE.search(base_type.lower())
         self._size = int(size[1]) if size else None
         self._is_float = self._type.startswith(("real", "float", "double"))
         self._scale = int(size[2] or 0) if size and self.kind == "number" and not self._is_float else None
-        self._bits = 64 if is_sqlite else BITS.get(self._type, 64)
+        self._bits = 64 if self._is_sqlite else BITS.get(self._type, 64)
         self.order = Convention()
         self.marks = Convention()
         self.has_semicolons = self.keeps_spaces = self.was_trimmed = False
@@ -89,6 +99,9 @@ class Field:
         if self.kind == "text":
             is_plain = not any(mark in "\0" + joined for mark in ("E+", " \0", "\0 "))
             return is_plain and not (self._size and max(map(len, values)) > self._size)
+        if self.kind == "date" and _ISO_DAYS.fullmatch(joined):
+            with suppress(ValueError):
+                return all(map(date.fromisoformat, set(values)))
         if self.kind == "timestamp":
             with suppress(ValueError):
                 zones = {datetime.fromisoformat(value).tzinfo for value in values}
@@ -133,6 +146,8 @@ class Field:
         if self.kind in ("integer", "number"):
             return self._number(text, isinstance(cell, Exact))
         day, clock = ("", read_time(text)) if self.kind == "time" else read_moment(text, self.order)
+        if self._is_sqlite and _SQLITE_MOMENT.fullmatch(cell):  # It stores the spelling, so that is kept.
+            return cell
         if self.kind == "date" and not self._is_sqlite:
             if clock.strip("0:."):
                 raise BadValue("has a time, which the column would lose")

@@ -39,15 +39,14 @@ class Import:
             raise Failure(
                 f"{unknown}\nTo make it, run this with kb_execute_ddl first:\n\n{proposal}"
             ) from None
-        bases, is_sqlite = (
-            {each.name: each.base_type for each in table.domains},
-            self._engine.syntax is SQLITE,
-        )
-        fields = [Field(each, bases.get(each.type, each.type), is_sqlite) for each in table.columns]
+        bases, syntax = {each.name: each.base_type for each in table.domains}, self._engine.syntax
+        fields = [Field(each, bases.get(each.type, each.type), syntax) for each in table.columns]
         self._headers = Headers(fields, self._options)
         self._key = self._key_of(key) if key else []
         # Such a trigger may fill in or correct what a constraint would refuse.
-        self.can_foresee = is_sqlite or not any(_FILLING_TRIGGER.search(t.definition) for t in table.triggers)
+        self.can_foresee = syntax is SQLITE or not any(
+            _FILLING_TRIGGER.search(t.definition) for t in table.triggers
+        )
         try:
             self._rows = await asyncio.to_thread(self._convert)
         finally:

@@ -56,7 +56,8 @@ class Convention:
     def settle(self) -> bool:
         """Call it at the end of the file. True if that has to be read again, now that more is known."""
         self.is_final = True
-        return bool(self.shown and self.assumed and not self.given) and self.assumed != self.shown
+        is_disputed = len(self.shown) > 1
+        return is_disputed or (bool(self.shown and self.assumed) and self.assumed != self.shown)
 
 
 def tidy(text: str) -> str:
@@ -81,6 +82,8 @@ def read_number(text: str, marks: Convention, usual: dict[str, str]) -> str:
     mark = next(iter(readings))
     if len(readings) == 1:
         marks.shown.add(mark)
+        if marks.is_final and len(marks.shown) > 1 and mark == ",":
+            raise BadValue("has a decimal comma, and other numbers in the file have a point")
     elif readings["."] != readings[","]:
         question = (
             f"could be {' or '.join(readings.values())}. Give the option decimal=point or decimal=comma"

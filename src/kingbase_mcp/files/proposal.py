@@ -8,7 +8,7 @@ from kingbase_mcp.files.fields import MISSING, TRUTHS, Field
 from kingbase_mcp.files.notation import Convention, tidy
 from kingbase_mcp.model.schema import Column
 from kingbase_mcp.sql.quoting import quote_name
-from kingbase_mcp.sql.syntax import Syntax
+from kingbase_mcp.sql.syntax import POSTGRES, Syntax
 
 TYPES = ("bigint", "numeric", "boolean", "date", "timestamp", "timestamp with time zone", "time")
 """The first that takes all of a column's values is proposed."""
@@ -36,7 +36,7 @@ def propose_table(body: Body, table: str, schema: str | None, syntax: Syntax) ->
 
 
 def _field(type_: str) -> Field:
-    return Field(Column("", type_), type_, is_sqlite=False)
+    return Field(Column("", type_), type_, POSTGRES)
 
 
 def _takes(field: Field, values: list[str]) -> bool:

@@ -124,7 +124,7 @@ class _Sheets(Output):
 
 
 def _kind(type_: ColumnType, values: Sequence[str]) -> str:
-    if type_.name == "TEXT" and values and all(map(_MOMENT.fullmatch, values)):
+    if type_.name == "TEXT" and values and all(map(_MOMENT.fullmatch, values)) and "." not in "".join(values):
         return "timestamp"  # SQLite has no other type for dates.
     return "text" if type_.kind in ("json", "binary", "other") else type_.kind
 

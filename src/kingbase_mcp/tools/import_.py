@@ -46,6 +46,6 @@ async def load(call: Call, args: ImportArguments, path: Path) -> Reply:
         if not checks_first:
             await loading.constraints.require_kept()
         raise
-    if call.outcome == "preview" and checked.file_rows:
+    if checked.file_rows and (call.outcome == "preview" or call.confirmation == "skipped"):
         return Reply(file_preview(checked.file_rows, reply.text))
     return reply

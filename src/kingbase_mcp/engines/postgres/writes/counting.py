@@ -22,7 +22,7 @@ from kingbase_mcp.engines.postgres.writes.transaction import (
 from kingbase_mcp.engines.writing import attribute, is_definition
 from kingbase_mcp.errors import DatabaseError
 from kingbase_mcp.model.changes import Change, Effects, tagged_rows
-from kingbase_mcp.model.images import RowImage
+from kingbase_mcp.model.images import MOST_CAPTURED_ROWS, RowImage
 from kingbase_mcp.model.result import Budget, Result
 from kingbase_mcp.sql.dml import Dml, read_dml
 
@@ -153,6 +153,8 @@ class CountedRun:
             if not plan.statement.span().has("LOG ERRORS")
         }
         if self._found.reach.has_foreign_table or self._tx.dialect.syntax.family not in ("pg", "oracle"):
+            return {}
+        if (file := self._tx.checked.file_rows) and file.total > MOST_CAPTURED_ROWS:
             return {}
         parts = await self._tables.parts({oid for _, oid in targets.values()})
         return {

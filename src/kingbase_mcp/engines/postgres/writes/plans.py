@@ -78,9 +78,12 @@ def _has_plan(statement: Statement) -> bool:
 
 
 async def _explain(tx: Transaction, plan: Plan) -> None:
-    text = plan.statement.text
+    text, params = plan.statement.text, tx.checked.params
+    # A plan would spell out all of a file's rows, and their number is known.
+    if file := plan.statement.verb == "INSERT" and tx.checked.file_rows:
+        params = ("{}",) * len(params)
     try:
-        result = await tx.ask(Step(EXPLAIN + text, tx.checked.params), as_caller=plan.statement.start)
+        result = await tx.ask(Step(EXPLAIN + text, params), as_caller=plan.statement.start)
     except DatabaseError as error:
         if not plan.is_known:
             return
@@ -88,6 +91,9 @@ async def _explain(tx: Transaction, plan: Plan) -> None:
             error.sql, error.position = text, error.position and error.position - len(EXPLAIN)
         raise
     plan.read(tx, result.rows[0][0] or "[]")
+    if file and (target := plan.only_target):
+        plan.is_listed = not target.merged
+        target.inserted, target.merged = (file.total, 0) if plan.is_listed else (0, file.total)
 
 
 def _sources(node: PlanNode) -> list[PlanNode]:

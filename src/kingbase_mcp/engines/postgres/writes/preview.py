@@ -159,8 +159,6 @@ async def _without_trial(
         await enter_recording(database, tx, undo.recording)
         edits = await Restorer(PostgresRows(tx, tables, locks=False)).check(undo.recording)
         effects = Effects([edit.as_change() for edit in edits], basis=Basis.COUNTED)
-    elif (file := tx.checked.file_rows) and (target := found.plans[0].only_target) and target.inserted:
-        effects = Effects([replace(target, inserted=file.total)], basis=Basis.LISTED)
     elif not large and len(statements) == 1 and statements[0].verb == "INSERT" and found.plans[0].is_listed:
         effects.basis = Basis.LISTED if found.plans[0].only_target and not notes else effects.basis
     await _add_losses(tx, tables, effects)
