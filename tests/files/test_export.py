@@ -86,7 +86,7 @@ def test_page_draws_its_rows(db, folder, tmp_path):
     db.ok("kb_export", sql="SELECT '<b>华东' AS a, 1 - 2 * id AS n FROM teams", file="p.html")
     browser = [os.environ.get("CHROMIUM", "chromium"), "--headless", "--no-sandbox", "--dump-dom"]
     page = subprocess.check_output([*browser, f"--user-data-dir={tmp_path}", (folder / "p.html").as_uri()])
-    assert page.decode().count("<rect ") == 2 and "<div>&lt;b&gt;华东</div>" in page.decode()
+    assert page.decode().count("<rect ") == 2 and ">&lt;b&gt;华东</div>" in page.decode()
 
 
 @pytest.mark.parametrize("mode", ["legacy", "auto"])

@@ -249,6 +249,20 @@ def test_tables_with_more_to_them(env, db, saved):
     assert "2 inserted" in db.ok("kb_import", **file, confirmed=True)
 
 
+def test_under_a_policy(env, db, saved, folder, tmp_path):
+    commit(db, "kb_import", **saved("id,name,phone\n1,a,13812345678\n"))
+    (policy := tmp_path / "policy.toml").write_text(
+        'version = 1\n[policies.default]\nmask = { "*.staff.phone" = "phone" }'
+    )
+    with serve(env | {"POLICY_FILE": str(policy), "SKIP_CONFIRM": "true"}) as masked:
+        masked.ok("kb_export", sql="SELECT id, name, phone FROM staff", file="out.csv")
+        assert "138****5678" in (folder / "out.csv").read_text("utf-8")
+        masked.error("kb_import", file="out.csv", table="staff", key="id")
+        masked.ok("kb_import", **saved("id,name\n2,b\n"))
+        masked.ok("kb_import", **saved("id,name\n1,c\n"), key="id")
+    assert db.rows("SELECT name, phone FROM staff ORDER BY id") == [["c", "13812345678"], ["b", None]]
+
+
 def test_command(env, db, tmp_path):
     (tmp_path / "in.csv").write_text(CLEAN, encoding="utf-8")
     for flags, status, rows in ([], 1, []), (["--skip-confirm"], 0, ROWS):

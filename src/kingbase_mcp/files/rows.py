@@ -60,7 +60,9 @@ class Rows:
             return Sql(f"SELECT {', '.join(items)} FROM json_each(?)", [f"[{','.join(self._pieces[0])}]"])
         items += [f"CAST(c0 AS integer) AS {LINE}"] * with_lines
         places = [self._places[field.name] for field in fields] + [0] * with_lines
-        arrays = ", ".join(f"CAST(${number} AS text[])" for number in range(1, len(places) + 1))
+        # In SQL Server's mode, brackets quote a name, and `text` is another type.
+        texts = "pg_catalog._text" if self._syntax.family == "sqlserver" else "text[]"
+        arrays = ", ".join(f"CAST(${number} AS {texts})" for number in range(1, len(places) + 1))
         names = ", ".join(f"c{place}" for place in places)
         params = ["{" + ",".join(self._pieces[place]) + "}" for place in places]
         return Sql(f"SELECT {', '.join(items)} FROM unnest({arrays}) AS file({names})", params)
