@@ -13,6 +13,7 @@ from kingbase_mcp.policy.masks import masked
 from kingbase_mcp.policy.rules import MASKS
 from tests.policy.shop import POLICY, shop
 from tests.support.client import COMMAND, serve
+from tests.support.wire import Relay
 
 
 @pytest.fixture(scope="module", params=["postgres", "sqlite"])
@@ -99,6 +100,7 @@ def test_a_reply_says_when_it_saw_masks(client):
         "SELECT o.* FROM orders o JOIN staff s ON s.id = o.staff_id WHERE o.payroll * 2 > 3 ORDER BY o.phone",
         "SELECT id, title FROM contacts WHERE id = 1",
         "SELECT * FROM logins ORDER BY id",
+        "SELECT title FROM dept d WHERE EXISTS (SELECT 1 FROM staff WHERE dept_id = d.id) ORDER BY 1",
     ],
 )
 def test_other_columns_are_read_as_ever(client, sql):
@@ -208,6 +210,19 @@ def test_a_declared_tool_may_opt_out(client, tmp_path):
     with serve(client.env | {"CONFIG": str(tmp_path / "server.toml")}) as own:
         assert "138****5671" in own.ok("kept")
         assert client.value("SELECT phone FROM staff WHERE id = 1") in own.ok("exempt")
+
+
+def test_a_new_query_takes_one_round_trip(postgres, tmp_path):
+    with (
+        shop(postgres, tmp_path, 1) as direct,
+        Relay(direct.database) as relay,
+        serve(direct.env | relay.database.env) as client,
+    ):
+        client.ok("kb_query", sql="SELECT * FROM contacts")
+        for sql in "SELECT title FROM dept", "SELECT login FROM staff", "SELECT * FROM staff":
+            before = len(relay.writes)
+            client.ok("kb_query", sql=sql)
+            assert len(relay.writes) - before == 1, sql
 
 
 def test_a_role_and_settings_hold_for_reads_writes_and_undo(postgres, tmp_path):

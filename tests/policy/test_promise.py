@@ -16,7 +16,8 @@ SEED = int(os.environ.get("POLICY_SEED", "1"))
 # Timing, sizes, estimates and the ids of writes
 VARYING = re.compile(
     r"(cost|time)=[\d.]+|rows=\d+ width=\d+|[\d.]+ ?(ms|kB|bytes)\b|^.*(Buffers|Planning|I/O).*\n?"
-    r"|kb_undo id=\w+|\d{4}-\d\d-\d\d \d\d:[\d:+Z]+|kb_test_\w+|\d+%",
+    r"|kb_undo id=\w+|\d{4}-\d\d-\d\d \d\d:[\d:+Z]+|kb_test_\w+|\d+%"
+    r"|(live rows|dead rows|since analyze): \d+|\nContext: parallel worker",
     re.MULTILINE,
 )
 
@@ -128,6 +129,9 @@ SELECT CASE WHEN update THEN phone END FROM staff, (SELECT true AS update) z; SE
 INSERT INTO copies AS trim ((SELECT 'x') UNION SELECT phone FROM staff); UPDATE staff SET 'phone' = '1'
 INSERT INTO copies SELECT fetch.phone FROM staff fetch
 SELECT count(*) FROM visits JOIN (SELECT 'secret1' AS address) USING ('address')
+SELECT 1 WHERE EXISTS (SELECT * FROM visits INTERSECT SELECT 1, 'secret1')
+SELECT 1 WHERE EXISTS (SELECT * FROM staff WHERE phone > '1385')
+SELECT phone.phone FROM staff phone ORDER BY id
 SELECT * FROM dbstat; PRAGMA integrity_check; SELECT count(*) FROM payroll; SELECT count(*) FROM rich
 UPDATE staff SET age = -1; UPDATE staff SET age = 30 WHERE id = 1
 UPDATE staff SET bonus = 5000 WHERE id = 1

@@ -79,7 +79,9 @@ class Enforcer:
         statements = await in_thread_if_large(len(sql), lambda: parse(sql, protections.schema.syntax))
         _require_rows_only(*((each.level, each.cause) for each in statements))
         path, reach = await self.backend.path(schema), Reach(protections)
-        rewrite = Rewrite(protections, self._mask, statements, path, reach)
+        rewrite = await in_thread_if_large(
+            len(sql), lambda: Rewrite(protections, self._mask, statements, path, reach)
+        )
         try:
             if params is None:
                 inner = await self.engine.check_unbound(rewrite.sql, schema)

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from threading import RLock
 
 from kingbase_mcp.errors import Refusal
 from kingbase_mcp.policy.rules import Policy, Rule, Treatment, strictest
@@ -52,16 +53,18 @@ class Protections:
     def __init__(self, policy: Policy, schema: Schema) -> None:
         self.policy, self.schema = policy, schema
         self._known: dict[Relation, Protection] = {}
+        self._lock = RLock()  # Long SQL is checked on a thread.
         self._scans: dict[str, Scan] = {}
 
     def of(self, relation: Relation) -> Protection:
-        if relation not in self._known:
-            self._known[relation] = Protection(blocked="it is defined by itself")
-            try:
-                self._known[relation] = self._find(relation)
-            except Refusal:
-                self._known[relation] = Protection(blocked="its definition cannot be read")
-        return self._known[relation]
+        with self._lock:
+            if relation not in self._known:
+                self._known[relation] = Protection(blocked="it is defined by itself")
+                try:
+                    self._known[relation] = self._find(relation)
+                except Refusal:
+                    self._known[relation] = Protection(blocked="its definition cannot be read")
+            return self._known[relation]
 
     def named(self, schema: str | None, name: str) -> Protection:
         """One that has appeared since the schema was read counts as hidden."""

@@ -123,14 +123,15 @@ class Rewrite:
             relation = self._resolve(mention, in_view and not scan.on_sqlite)
             if not (relation or in_view):
                 self._reach.require_users_own(mention)
+            if not namesakes:
+                continue
             if (cte := scan.cte_of(mention)) is not None:
                 # Should this be the table after all, the new name fails instead of reading it.
-                if namesakes:
-                    name = self._unused(scan.label(cte))
-                    edits += _edit(scan, cte, cte, name), self._renaming(scan, mention, name)
+                name = self._unused(scan.label(cte))
+                edits += _edit(scan, cte, cte, name), self._renaming(scan, mention, name)
             elif relation:
                 edits += self._relation(scan, mention, relation, is_write, in_view)
-            elif namesakes:
+            else:
                 edits.append(self._renaming(scan, mention, self._unused(mention.name)))
         return edits
 
@@ -178,7 +179,8 @@ class Rewrite:
         if is_rowid or scan.key((scan.alias_after(last) or last) + 1) == "TABLESAMPLE":
             does = f"cannot be used along with the protected columns of {relation.name}"
             raise refusal("rowid" if is_rowid else "TABLESAMPLE", does, "Name only the other columns.")
-        query = self._masking_query(relation, scan.key(first) == "ONLY", in_view)
+        alias = scan.label(scan.alias_after(last) or last) if scan.has_alias(mention) else ""
+        query = self._masking_query(relation, scan.key(first) == "ONLY", alias, in_view)
         edits, self._substitutes = [], True
         if mention.lead == "TABLE":
             first, query = first - 1, f"SELECT * FROM {query}"
@@ -190,7 +192,7 @@ class Rewrite:
                     edits.append(_edit(scan, at - 2, at - 1, ""))
         return [*edits, _edit(scan, first, last, query)]
 
-    def _masking_query(self, relation: Relation, only: bool, in_view: bool) -> str:
+    def _masking_query(self, relation: Relation, only: bool, alias: str, in_view: bool) -> str:
         """A view's query was written for all the columns, so there a hidden one is NULL."""
         protection, items = self._protections.of(relation), []
         for column in [
@@ -201,7 +203,8 @@ class Rewrite:
                 items.append(f"{self._mask(name, how)} AS {name}" if how else name)
         listed = ", ".join(items)
         if not protection.expands:
-            return f"(SELECT {listed} FROM {'ONLY ' * only}{self._qualified(relation)})"
+            label = self._quoted(alias or relation.name)  # A plan shows it.
+            return f"(SELECT {listed} FROM {'ONLY ' * only}{self._qualified(relation)} AS {label})"
         name, columns = self._unused(relation.name), ", ".join(map(self._quoted, relation.columns))
         if self._schema.syntax.family == "sqlite":
             return f"(WITH {name}({columns}) AS ({self._view(relation)}\n) SELECT {listed} FROM {name})"

@@ -22,6 +22,7 @@ _RESERVED = words("""
 """)
 _CLAUSES = words("WINDOW LIMIT OFFSET FETCH FOR TABLESAMPLE RETURNING WITH WHEN")
 _VENDORS_CLAUSES = _CLAUSES | words("CONNECT START MINUS INDEXED")
+_USE_THE_OUTPUT = words("DISTINCT UNIQUE GROUP ORDER UNION INTERSECT EXCEPT MINUS")
 _BEFORE_STAR = words("SELECT DISTINCT ALL RETURNING PERFORM ,")
 
 
@@ -98,7 +99,10 @@ class Scan(Tree):
                 at
                 for spelling in spellings
                 for at in self.places.get(spelling, ())
-                if at not in own and at not in self._naming and fold(self.qualifier(at)) in ("", *labels)
+                if at not in own
+                and at not in self._naming
+                and fold(self.qualifier(at)) in ("", *labels)
+                and not (spelling in labels and self.key(at + 1) == "." and mention.lead == "FROM")
             ]
             if places or is_whole:
                 found[column] = [] if is_whole else places
@@ -177,8 +181,14 @@ class Scan(Tree):
             for at, token in enumerate(self.tokens)
             if token.key == "*"
             and self.key(at - 1) not in ("(", ".")
+            and not self._only_tests_for_rows(self.opener(at))
             and (self.key(at - 1) in _BEFORE_STAR or self.key(at + 1) in ("FROM", "INTO", ","))
         }
+
+    def _only_tests_for_rows(self, opener: int) -> bool:
+        is_test = self.key(opener - 1) == "EXISTS" and self.key(opener - 2) in ("WHERE", "AND", "OR", "NOT")
+        # SQLite's authorizer counts those columns as read.
+        return is_test and not self.on_sqlite and not self.inside(opener).find(*_USE_THE_OUTPUT)
 
     def _labels(self, mention: Mention) -> set[str]:
         """What its rows may be called."""
