@@ -202,6 +202,20 @@ def test_the_commands_keep_to_it_and_tell_of_typos(client, rewrite):
     assert "masked" in exported.stderr
 
 
+def test_files_and_comparisons_keep_to_it(client, tmp_path):
+    (tmp_path / "new.csv").write_text("id,login\n50,new\n")
+    (tmp_path / "phones.csv").write_text("id,phone\n51,13800000000\n")
+    with serve(client.env | {"FILES_DIR": str(tmp_path)}) as own:
+        assert "masked" in own.ok("kb_export", sql="SELECT phone FROM staff WHERE id = 1", file="out.csv")
+        assert "138****5671" in (tmp_path / "out.csv").read_text(encoding="utf-8")
+        assert "1 inserted" in own.ok("kb_import", file="new.csv", table="staff")
+        assert "data policy" in own.error("kb_import", file="phones.csv", table="staff")
+        schema = "main" if client.on_sqlite else "public"
+        compared = own.ok("kb_diff", source=schema, target=schema, data=True)
+        assert "Not compared: the rows of cards" in compared
+        assert "audit_trail" not in compared
+
+
 def test_a_declared_tool_may_opt_out(client, tmp_path):
     tool = '[tools.{}]\ndescription = "A phone"\nsql = "SELECT phone FROM staff WHERE id = 1"\n'
     (tmp_path / "server.toml").write_text(
@@ -230,6 +244,8 @@ def test_a_role_and_settings_hold_for_reads_writes_and_undo(postgres, tmp_path):
     CREATE TABLE loans (id integer PRIMARY KEY, branch text, n integer);
     INSERT INTO loans VALUES (1, '7', 0), (2, '8', 0);
     ALTER TABLE loans ENABLE ROW LEVEL SECURITY;
+    CREATE FUNCTION pick(text) RETURNS text LANGUAGE sql AS $$SELECT set_config('app.branch', $1, true)$$;
+    CREATE FUNCTION leave() RETURNS void LANGUAGE plpgsql AS 'BEGIN SET LOCAL role = none; END';
     CREATE POLICY own ON loans USING (branch = current_setting('app.branch'));
     """
     with postgres.scratch(script) as database, database.account("GRANT ALL ON loans TO {role}") as account:
@@ -246,6 +262,11 @@ def test_a_role_and_settings_hold_for_reads_writes_and_undo(postgres, tmp_path):
                 "SELECT set_config('role', 'none', true)",
                 "SELECT set_config('app.branch', '8', true)",
                 "RESET ROLE",
+                "SET ROLE NONE",
+                "SET LOCAL role = none",
+                "SELECT pick('8')",
+                "SELECT leave()",
+                "UPDATE pg_settings SET setting = 'none' WHERE name = 'role'",
                 "SET LOCAL app.branch = '8'",
             ):
                 client.error("kb_query", sql=sql)

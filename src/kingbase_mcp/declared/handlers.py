@@ -52,12 +52,15 @@ class Database:
         self._call, self._level, self._confirmed, self._deadline = call, level, confirmed, deadline
         self._statements: dict[str, None] = {}
         self._has_executed = False
+        self.notes: dict[str, None] = {}
         self.committed: str | None = None
         """The report of this call's write, once it is made."""
 
     async def query(self, sql: str, *params: Any) -> list[dict[str, str | None]]:
         """All the rows of a read, by column name. A value is the database's own text, or None."""
-        result = await read_whole(self._call, await self._check(sql, params))
+        checked = await self._check(sql, params)
+        self.notes |= dict.fromkeys(checked.notes)
+        result = await read_whole(self._call, checked)
         if not self.committed:
             self._call.rows = len(result.rows)
         if len(set(result.columns)) < len(result.columns):
@@ -135,9 +138,8 @@ async def run_handler(function: Function, level: Mode, call: Call, values: Json,
     try:
         answer = await _answer(function, values, deadline)
         text = (database.committed or "Done.") if answer is None else _text(answer)
-        return Reply(
-            text, notes=(undo_line(call.undo_id),) if call.undo_id and call.undo_id not in text else ()
-        )
+        undo = [undo_line(call.undo_id)] if call.undo_id and call.undo_id not in text else []
+        return Reply(text, notes=(*database.notes, *undo))
     except _Interruption as interruption:
         if isinstance(interruption.outcome, Reply):
             return interruption.outcome

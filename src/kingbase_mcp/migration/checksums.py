@@ -7,7 +7,8 @@ import hashlib
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from kingbase_mcp.engines.base import Engine
+from kingbase_mcp.engines.base import Checked, Engine
+from kingbase_mcp.errors import Refusal
 from kingbase_mcp.model.objects import Key, SchemaObject
 from kingbase_mcp.model.result import Budget, Row
 from kingbase_mcp.sql.quoting import quote_name
@@ -48,11 +49,18 @@ async def checksum(engine: Engine, table: Key, columns: Sequence[SchemaObject]) 
         values = ", ".join(_steady(quote_name(c.key.name, engine.syntax), c.get("type")) for c in columns)
         digest = f"md5(convert_to(CAST(ROW({values}) AS text), 'UTF8'))"
         total = f"sum(CAST(CAST(concat('x', substr({digest}, 1, 15)) AS bit(60)) AS int8))"
-    result = await engine.query(
-        await engine.check(f"SELECT count(*), {total} FROM {source}"), Budget(1, 1000)
-    )
+    checked = await _unmasked(engine, f"SELECT count(*), {total} FROM {source}")
+    result = await engine.query(checked, Budget(1, 1000))
     rows, digest_sum = result.rows[0]
     return _checksum(int(rows or 0), int(digest_sum or 0))
+
+
+async def _unmasked(engine: Engine, sql: str) -> Checked:
+    """Different values may have equal masks."""
+    checked = await engine.check(sql)
+    if checked.notes:
+        raise Refusal("the data policy masks some of its columns")
+    return checked
 
 
 def _steady(column: str, type_name: str) -> str:
@@ -71,7 +79,7 @@ async def _summed_here(engine: Engine, source: str, columns: Sequence[SchemaObje
 
     names = [quote_name(column.key.name, engine.syntax) for column in columns]
     types = " || ".join(f"substr(typeof({name}), 1, 1)" for name in names[:500])
-    await engine.stream(await engine.check(f"SELECT {', '.join(names)}, {types} FROM {source}"), add)
+    await engine.stream(await _unmasked(engine, f"SELECT {', '.join(names)}, {types} FROM {source}"), add)
     return _checksum(count, total)
 
 

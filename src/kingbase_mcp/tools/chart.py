@@ -22,7 +22,8 @@ class ChartArguments(Arguments):
 async def chart(call: Call, args: ChartArguments) -> Reply:
     """Show the user a query as a chart. Select labels, then numbers."""
     budget = Budget(call.engine.settings.max_rows, VIEWER_CHARACTERS, LONGEST_CELL)
-    result = await call.engine.query(await call.engine.check(args.sql, args.params, args.schema_), budget)
+    checked = await call.engine.check(args.sql, args.params, args.schema_)
+    result = await call.engine.query(checked, budget)
     columns = await call.engine.typed_columns(result)
     kinds = [each.kind for each in columns.types]
     call.rows = len(result.rows)
@@ -34,4 +35,4 @@ async def chart(call: Call, args: ChartArguments) -> Reply:
         text += " The result was cut, and the chart says so. Aggregate to show it all."
     rows = [[f"{cell}…" if isinstance(cell, Clipped) else cell for cell in row] for row in result.rows]
     view = {"columns": [*columns], "types": kinds, "rows": rows, "is_cut": result.more, "kind": args.kind}
-    return Reply(text, view=view)
+    return Reply(text, notes=checked.notes, view=view)
