@@ -44,6 +44,8 @@ def test_each_database_has_its_own_mode_schema_and_limits(project, shop, three):
             assert f"Database {name}: PostgreSQL " in server.client.instructions
         assert len(server.rows("SELECT * FROM orders")) == 3
         assert len(server.rows("SELECT * FROM staff", database="people")) == 2
+        assert server.ok("kb_query", sql="SELECT 1").endswith("\n-- database: sales")
+        assert server.error("kb_query", sql="SELECT nope", database="local").endswith("\n-- database: local")
         update = "UPDATE orders SET customer = 'x'"
         assert "database: should be one of" in server.error("kb_execute", sql=update)
         assert "readwrite" in server.error("kb_execute", sql=update, database="sales")

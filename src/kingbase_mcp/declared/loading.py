@@ -136,7 +136,7 @@ def _declared_tool(name: str, table: ToolTable, loader: Loader) -> Tool:
         sql = loader.sql(f"tools.{name}", table.sql, parameters, table.database, table.access_mode)
         database, level, description, only_adds = sql.database, sql.level, table.description, sql.only_adds
         work = partial(_run_sql, sql)
-        asks = bool(level)
+        uses_database = True
     elif table.handler and not table.sql:
         if table.parameters:
             raise ConfigError("a handler's parameters come from its signature; remove this", "parameters")
@@ -146,7 +146,7 @@ def _declared_tool(name: str, table: ToolTable, loader: Loader) -> Tool:
         level, description = table.access_mode or Mode.READONLY, table.description or function.description
         parameters, only_adds = function.parameters, False
         work = partial(run_handler, function, level)
-        asks = bool(level and function.handle)
+        uses_database = bool(function.handle)
     else:
         raise ConfigError('give either sql = "SELECT ..." or handler = "tools.py:function"')
     if not description:
@@ -155,6 +155,7 @@ def _declared_tool(name: str, table: ToolTable, loader: Loader) -> Tool:
         )
     if level and table.cache_seconds:
         raise ConfigError("only a read can be cached; remove this", "cache_seconds")
+    asks = bool(level) and uses_database
     with under("parameters" if table.sql else "handler"):
         arguments = arguments_model([*parameters, CONFIRMED] if asks else parameters)
 
@@ -166,7 +167,9 @@ def _declared_tool(name: str, table: ToolTable, loader: Loader) -> Tool:
 
     title = table.title or name.replace("_", " ").capitalize()
     cached = loader.cache.keep(run, table.cache_seconds)
-    return Tool(name, title, description, arguments, cached, level, database, only_adds)
+    return Tool(
+        name, title, description, arguments, cached, level, database, only_adds, uses_database=uses_database
+    )
 
 
 async def _run_sql(sql: DeclaredSql, call: Call, values: Json, confirmed: bool) -> Reply:

@@ -9,7 +9,7 @@ from operator import eq
 from kingbase_mcp.engines.base import FileRows, Write
 from kingbase_mcp.model.changes import SAMPLED_TABLES, Basis, Change, Effects, count_of
 from kingbase_mcp.model.images import HAS_DDL, Undo
-from kingbase_mcp.model.result import Budget, Result
+from kingbase_mcp.model.result import Budget, Result, Row
 from kingbase_mcp.render.table import as_table, notice_lines, table_lines, to_json, within
 from kingbase_mcp.sql.statements import as_script
 
@@ -128,14 +128,17 @@ def _change(change: Change, about: str) -> str:
 
 
 def _sample(sample: Result) -> list[str]:
-    # A long cell is shown from just before the place where it changes.
+    head, *rows = table_lines([tuple(sample.columns), *brief_rows(sample)])
+    return [f"|{line}|" for line in (head, "|".join("-" * len(sample.columns)), *rows)]
+
+
+def brief_rows(sample: Result) -> list[Row]:
+    """A long cell is shown from just before the place where it changes."""
     starts = [[0] * len(sample.columns) for _ in sample.rows]
     for at, (old, new) in enumerate(pairwise(sample.rows)):
         if (old[0], new[0]) == ("before", "after"):
             starts[at] = starts[at + 1] = list(map(_start_of_interest, old, new))
-    cells = (tuple(map(_brief, row, start)) for row, start in zip(sample.rows, starts, strict=True))
-    head, *rows = table_lines([tuple(sample.columns), *cells])
-    return [f"|{line}|" for line in (head, "|".join("-" * len(sample.columns)), *rows)]
+    return [tuple(map(_brief, row, start)) for row, start in zip(sample.rows, starts, strict=True)]
 
 
 def _start_of_interest(old: str | None, new: str | None) -> int:

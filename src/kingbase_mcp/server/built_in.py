@@ -17,7 +17,7 @@ PUBLIC_SETTINGS = {name for name, field in DatabaseSettings.model_fields.items()
 
 async def _config(call: Call, _: Mapping[str, str]) -> str:
     settings = call.engine.settings.model_dump(mode="json", include=PUBLIC_SETTINGS, exclude_none=True)
-    return json.dumps({"version": __version__, **settings}, ensure_ascii=False)
+    return json.dumps({"version": __version__, **settings, "access_mode": str(call.mode)}, ensure_ascii=False)
 
 
 async def _status(call: Call, _: Mapping[str, str]) -> str:

@@ -85,11 +85,11 @@ class Elicitation:
         return self.ctx.protocol_version in MODERN_PROTOCOL_VERSIONS
 
 
-def input_required(needed: DecisionNeeded) -> types.InputRequiredResult:
+def input_required(needed: DecisionNeeded, meta: dict[str, Any] | None) -> types.InputRequiredResult:
     """The ticket needs no seal: it is random, and works once, for the call that it was made for."""
     form = types.ElicitRequestFormParams(message=needed.question, requested_schema=FORM)
     return types.InputRequiredResult(
-        input_requests={REQUEST: types.ElicitRequest(params=form)}, request_state=needed.ticket
+        input_requests={REQUEST: types.ElicitRequest(params=form)}, request_state=needed.ticket, _meta=meta
     )
 
 

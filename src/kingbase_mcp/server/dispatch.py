@@ -82,14 +82,26 @@ class Dispatcher:
         )
 
     async def call_tool(
-        self, tool: Tool, arguments: Mapping[str, Any], caller: Caller, person: Person | None = None
+        self,
+        tool: Tool,
+        arguments: Mapping[str, Any],
+        caller: Caller,
+        person: Person | None = None,
+        details: dict[str, Any] | None = None,
     ) -> Reply:
         named = arguments.get("database")
         chosen = named if isinstance(named, str) and named in self.service.databases else None
         call = self.begin(tool.name, caller, tool.database or chosen)
+        call.details = details
         if tool.level:
             call.write_flow, call.person = self._writes, person
         reply = await self.run(call, self._run_tool(tool, arguments, call))
+        if details is not None:
+            details.update(call=call, reply=reply)
+        # A call that names an unknown database has reached none.
+        has_one = tool.uses_database and not call.spans_databases and (chosen or not reply.failed)
+        if has_one and len(self.service.databases) > 1:
+            reply = reply._replace(database=call.database)
         room = min(call.engine.settings.character_limit - len(reply.text) - 1, LONGEST_NOTE)
         if call.ignored_arguments and not tool.level and room > 0:
             note = f"Ignored unknown arguments: {', '.join(call.ignored_arguments)}"

@@ -39,6 +39,8 @@ class Reply(NamedTuple):
     notes: tuple[str, ...] = ()
     """Sent apart from the text, which may be JSON."""
     failed: bool = False
+    database: str = ""
+    """The one that answered, where there are several."""
     link: str = ""
     """Where on this HTTP server a file can be downloaded."""
     view: Mapping[str, object] | None = None
@@ -110,12 +112,22 @@ class Call:
     undo_id: str | None = None
     wrote: bool = False
     """A commit was attempted."""
+    spans_databases: bool = False
+    ticket: str | None = None
+    """That of the question that a person agreed to."""
+    details: dict[str, Any] | None = None
+    """What the reply is made from, if the client has asked for it in order to draw the reply itself."""
+
+    def detail(self, **parts: object) -> None:
+        if self.details is not None:
+            self.details.update(parts)
 
     @property
     def mode(self) -> Mode:
         return min(self.caller.mode, self.engine.settings.access_mode, self.engine.ceiling)
 
     def engine_of(self, database: str) -> Engine:
+        self.spans_databases |= database != self.database
         return self.databases[database].engine_for(self.caller)
 
     async def note_statement(self) -> None:
@@ -170,6 +182,8 @@ class Tool:
     """Without that, it is not offered."""
     on_sqlite: "Tool | None" = None
     """Offered in its place where every database is SQLite, to which less applies."""
+    uses_database: bool = True
+    """If it does not, nothing that it does has a preview."""
 
 
 def tool(

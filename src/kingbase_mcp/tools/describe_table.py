@@ -30,6 +30,8 @@ class DescribeArguments(TableArguments):
 async def describe(call: Call, args: DescribeArguments) -> Reply:
     """Describe tables or other objects before writing SQL."""
     if args.format == "summary" and not args.column:
+        if call.details is not None:
+            call.detail(tables=await guess_tables(call.engine.catalog, _names(args.table), args.schema_))
         return Reply(await describe_names(call.engine, args.table, args.schema_))
     from kingbase_mcp.tools import objects  # Most sessions never need its code.
 

@@ -54,6 +54,7 @@ async def _diagnose(call: Call, args: DiagnoseArguments) -> Reply:
             report = await diagnostics.slow_queries()
             all_clear = "" if report.statements.rows else "No recorded statements"
     call.rows = len(report.findings) + len(report.statements.rows)
+    call.detail(report=report)
     return Reply(describe_report(report, all_clear, call.budget()))
 
 

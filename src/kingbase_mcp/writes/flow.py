@@ -18,7 +18,7 @@ from kingbase_mcp.sql.statements import as_script
 from kingbase_mcp.tools.base import Call, Person, Reply
 from kingbase_mcp.writes.approvals import APPROVAL_SECONDS, Approvals
 from kingbase_mcp.writes.binding import PreviewedChanges
-from kingbase_mcp.writes.history import BrokenPromise, History
+from kingbase_mcp.writes.history import BrokenPromise, History, undo_id_for
 from kingbase_mcp.writes.journal import JournalError
 
 UNCHANGED = "Nothing was changed."
@@ -114,7 +114,7 @@ class WriteFlow:
         answer, approvals = person.earlier_answer(), self._approvals
         promise = answer and approvals.take(_key(call, write, answer.ticket), call.began)
         if answer and (promise or not answer.agreed):
-            agreed = answer.agreed
+            ticket, agreed = answer
         else:
             effects, settings = await self._preview(call, write), call.engine.settings
             if is_all_rows and _is_empty(effects):
@@ -125,6 +125,7 @@ class WriteFlow:
             )
             ticket = secrets.token_urlsafe()
             approvals.put(key := _key(call, write, ticket), PreviewedChanges.of(effects), call.party)
+            call.detail(write=write, limit=settings.max_affected_rows, undo_id=undo_id_for(ticket))
             agreed = await person.ask(question_text(write, call.database, preview), ticket)
             promise = approvals.take(key, perf_counter())
         if not agreed:
@@ -132,6 +133,7 @@ class WriteFlow:
             raise Refusal(f"The user declined. {UNCHANGED} Do not try again unless they ask.")
         if not promise:
             raise Refusal(f"The answer came too late. {UNCHANGED} Repeat the call to ask again.")
+        call.ticket = ticket
         return promise
 
     async def _preview(self, call: Call, write: Write) -> Effects:
@@ -145,6 +147,7 @@ class WriteFlow:
         call.relations.update(change.whole_table for change in effects.changes)
         learned = self._broken_promises.pop(_key(call, write), "")
         effects.no_undo = await self._history.obstacle(effects) or learned
+        call.detail(effects=effects)
         return effects
 
     async def _execute(self, call: Call, write: Write, promise: PreviewedChanges) -> Reply:
@@ -184,6 +187,7 @@ class WriteFlow:
             raise
         # The audit log tells what became of the write, whatever a declared handler does next.
         call.outcome = "ok"
+        call.detail(effects=effects)
         if call.undo_id:
             await self._history.settle(call.undo_id, is_committed=True)
         return Reply(outcome_text(effects, call.budget(), call.undo_id))

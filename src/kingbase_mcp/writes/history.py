@@ -5,6 +5,7 @@ import secrets
 import time
 from contextlib import suppress
 from datetime import UTC, datetime
+from random import Random
 
 from kingbase_mcp.access import Mode
 from kingbase_mcp.engines.base import Write
@@ -49,7 +50,7 @@ class History:
         """
         undoes = write.id if isinstance(write, Undo) else None
         if effects.recording and effects.rows:
-            name = _new_id()
+            name = undo_id_for(call.ticket or secrets.token_urlsafe())
             statement = (
                 f"undo {undoes}"
                 if undoes
@@ -145,7 +146,10 @@ class History:
                     await self.settle(entry.id, is_committed)
 
 
-def _new_id() -> str:
-    """It starts with a letter, or the audit log would take it for a number and redact it."""
-    rest = (secrets.choice(ID_LETTERS + ID_DIGITS) for _ in range(ID_LENGTH - 1))
-    return secrets.choice(ID_LETTERS) + "".join(rest)
+def undo_id_for(ticket: str) -> str:
+    """A client that loses the reply to its answer can look for this id, which came with the question.
+
+    It starts with a letter, or the audit log would take it for a number and redact it.
+    """
+    chance = Random(ticket)
+    return chance.choice(ID_LETTERS) + "".join(chance.choices(ID_LETTERS + ID_DIGITS, k=ID_LENGTH - 1))

@@ -1,6 +1,8 @@
 """The web application: its routes, and the checks that every request passes first."""
 
 from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
 
 from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, Request
@@ -8,8 +10,9 @@ from starlette.responses import Response
 from starlette.routing import Route, Router
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from kingbase_mcp.server.app import build_server
-from kingbase_mcp.server.dispatch import Dispatcher
+from kingbase_mcp.server.app import build_server, instructions
+from kingbase_mcp.server.context import Context
+from kingbase_mcp.server.dispatch import Dispatcher, caller_of
 from kingbase_mcp.server.service import Service
 from kingbase_mcp.transport.http.admission import Admission, BodyReader
 from kingbase_mcp.transport.http.authentication import METADATA_PATH, Authentication
@@ -19,7 +22,7 @@ from kingbase_mcp.transport.http.fairness import share_pools
 from kingbase_mcp.transport.http.files import Files
 from kingbase_mcp.transport.http.network import NetworkChecks, Rejection
 from kingbase_mcp.transport.http.status import Metrics, StatusPages
-from kingbase_mcp.transport.sdk_adapter import Malformed, encode, set_middleware
+from kingbase_mcp.transport.sdk_adapter import CallNext, Malformed, encode, set_middleware
 
 PROBES = {"/health", "/ready"}
 MCP_METHODS = ["POST", "GET", "DELETE"]
@@ -32,7 +35,7 @@ class Application:
         settings, dispatcher = service.settings, Dispatcher(share_pools(service))
         self.admission = Admission(settings.max_concurrent_calls)
         server = build_server(dispatcher)
-        set_middleware(server, self.admission.supervise)
+        set_middleware(server, self.admission.supervise, partial(_with_own_instructions, service))
         self.endpoints = Endpoints(server, settings, self.admission)
         self._authentication = authentication
         self._console = console
@@ -94,6 +97,14 @@ class Application:
         self._network.check_host_and_origin(request)
         if path not in self._public:
             request.scope["caller"] = await self._authentication.identify(request)
+
+
+async def _with_own_instructions(service: Service, ctx: Context, call_next: CallNext) -> Any:
+    """The SDK has one text for everybody, but each caller must be told their own mode."""
+    result: Any = await call_next(ctx)
+    if ctx.method in ("initialize", "server/discover"):
+        return result | {"instructions": instructions(service, caller_of(ctx.request))}
+    return result
 
 
 def _streaming(path: str, handle: Handler, methods: list[str], bodies: BodyReader) -> Route:
