@@ -97,6 +97,6 @@ load:
 replicas:
     uv run python -m benchmarks.http_replicas
 
-# Test the console in headless Chromium
+# Test the console in headless Chromium, also behind nginx
 console *arguments:
-    uv run --with 'playwright>=1.50,<2' python -m pytest -m browser tests/http/test_console.py {{ arguments }}
+    uv run --with 'playwright>=1.50,<2' python -m pytest -m browser tests/console {{ arguments }}

@@ -160,9 +160,9 @@ def finish(connection):
 
 
 @contextmanager
-def listening(env, **settings):
+def listening(env, port=None, **settings):
     """The server in this process, which starts at once."""
-    web = Web(free_port())
+    web = Web(port or free_port())
     env = DEFAULTS | {"MCP_PORT": web.port, "SHUTDOWN_TIMEOUT_MS": 0} | env | settings
     service = assemble(load_settings({}, {name: str(value) for name, value in env.items()}, None))
 

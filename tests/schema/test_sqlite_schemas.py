@@ -95,7 +95,9 @@ def test_ddl_and_dependents(files):
     with serving(files, OLDER, "") as client:
 
         def dependents(table, **column):
-            return client.ok("kb_describe_table", table=table, format="dependents", **column).split("\n")[1:]
+            return client.ok("kb_describe_table", table=table, format="dependents", **column).split("\n")[
+                1:-1
+            ]
 
         run(
             files[1],

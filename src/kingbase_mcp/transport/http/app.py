@@ -46,7 +46,7 @@ class Application:
         pages = StatusPages(dispatcher, self.endpoints.sessions, self.admission, self._metrics)
         metadata = [METADATA_PATH + path for path in ("", "/mcp", "/sse") if authentication.provider]
         bodies = BodyReader()
-        self._public = {*PROBES, *metadata}
+        self._public = {*PROBES, *metadata, *console.script_paths}
         self._router = Router(
             [
                 _streaming("/mcp", self.endpoints.streamable, MCP_METHODS, bodies),
@@ -54,6 +54,7 @@ class Application:
                 _streaming("/sse", self.endpoints.sse, ["GET"], bodies),
                 _streaming("/messages", self.endpoints.sse_message, ["POST"], bodies),
                 Route("/", console.page),
+                *(Route(path, console.script) for path in console.script_paths),
                 Route("/clients", console.clients),
                 Route("/health", pages.health),
                 Route("/ready", pages.ready),
