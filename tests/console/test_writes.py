@@ -137,3 +137,17 @@ def test_a_write_is_undone_with_the_keyboard(console, counter):
     console.press(".confirm", "Enter")
     console.sees(".write", "Undone")
     assert counter("undo") == 0
+
+
+def test_a_dropped_file_is_imported(console, shop):
+    console.sees("#tables a")
+    console.evaluate("""() => {
+        const dataTransfer = new DataTransfer();
+        dataTransfer.items.add(new File(["id,city\\n1,北京\\n"], "New cities.csv"));
+        dispatchEvent(new DragEvent("drop", { dataTransfer }));
+    }""")
+    console.sees(".success", "uploaded")
+    console.click(".run")
+    console.click(".confirm")
+    console.go("new_cities")
+    assert shop.value("SELECT city FROM new_cities") == "北京"

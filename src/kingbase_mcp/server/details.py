@@ -34,10 +34,7 @@ def of_session(service: Service, caller: Caller) -> Json:
     return {
         "caller": caller.name,
         "policy": (caller.policy or settings.policy) if settings.policy_file else None,
-        "databases": {
-            name: {"mode": str(min(caller.mode, database.settings.access_mode))}
-            for name, database in service.databases.items()
-        },
+        "databases": {name: {"mode": str(service.mode_of(caller, name))} for name in service.databases},
         "tools": {
             tool.name: {
                 "declared": tool.name not in built_in,
@@ -104,6 +101,8 @@ async def _types(call: Call, result: Result) -> list[Json]:
 def _write(write: Write) -> Json:
     if isinstance(write, Undo):
         return {"undoes": write.id}
+    if write.file_rows:
+        return {"summary": [*write.file_rows.summary]}
     return {
         "statements": [{"sql": each.text, "verb": each.verb} for each in write.statements],
         "params": to_json(write.params) if write.params else None,
@@ -168,7 +167,7 @@ def _table(table: Table, syntax: Syntax) -> Json:
         "comment": table.comment,
         "columns": [
             {name: getattr(column, name) for name in ("name", "type", "not_null", "default", "comment")}
-            | {"sql": show_name(column.name, syntax)}
+            | {"sql": show_name(column.name, syntax), "mask": column.mask}
             for column in table.columns
             if column.readable
         ],

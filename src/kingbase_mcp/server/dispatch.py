@@ -199,12 +199,8 @@ class Dispatcher:
         return len(self.service.databases) > 1 and not tool.database
 
     def _offers(self, tool: Tool, caller: Caller) -> bool:
-        databases = self.service.databases
-        names = [tool.database] if tool.database else databases
-        engines = (databases[name].engine_for(caller) for name in names)
-        return tool.level <= min(
-            caller.mode, max(min(each.settings.access_mode, each.ceiling) for each in engines)
-        )
+        names = [tool.database] if tool.database else self.service.databases
+        return tool.level <= max(self.service.mode_of(caller, name) for name in names)
 
     def _definition(self, tool: Tool) -> dict[str, Any]:
         reads = not tool.level and tool.needs != "files"

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
 
+from kingbase_mcp.access import Caller, Mode
 from kingbase_mcp.engines.base import DataSource
 from kingbase_mcp.errors import SettingsError
 from kingbase_mcp.settings.server import Settings
@@ -26,6 +27,10 @@ class Service:
     prompts: Sequence[Prompt]
     observers: Sequence[Observer] = ()
     statements: Sequence["DeclaredSql"] = ()
+
+    def mode_of(self, caller: Caller, database: str) -> Mode:
+        engine = self.databases[database].engine_for(caller)
+        return min(caller.mode, engine.settings.access_mode, engine.ceiling)
 
     def with_chosen_tools(self) -> Self:
         """Without the tools that TOOLS leaves out."""

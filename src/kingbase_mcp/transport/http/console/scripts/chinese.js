@@ -137,6 +137,7 @@ export const CHINESE = {
   "Default": "默认值",
   "Comment": "注释",
   "Keys, indexes and the rest": "键、索引及其他",
+  "Masked: {mask}": "已脱敏：{mask}",
   "Rows": "数据",
   "Columns": "列",
   "Undone": "已撤销",

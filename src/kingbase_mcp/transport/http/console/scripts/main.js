@@ -136,7 +136,7 @@ byId("database").onchange = () => {
 };
 byId("language").onclick = switchLanguage;
 byId("browse").onclick = () => setBrowsing();
-byId("sidebar").onclick = (event) => event.target.closest("a") && setBrowsing(false);
+byId("sidebar").addEventListener("click", (event) => event.target.closest("a") && setBrowsing(false));
 
 addEventListener("hashchange", () => {
   if (signInByLink() || !isWorking()) return;

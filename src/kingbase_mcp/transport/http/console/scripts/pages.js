@@ -26,11 +26,14 @@ export function tablePage(schema, name) {
   };
   const columns = async () => {
     const { columns, comment, text } = await describe(table);
-    const cells = (column) => [column.name, column.type, column.not_null ? "NOT NULL" : " ", column.default, column.comment];
+    const cells = ({ name, type, not_null, default: value, mask, comment }) => {
+      const remarks = [mask && t("Masked: {mask}", { mask }), comment].filter(Boolean).join(". ");
+      return [name, type, not_null ? "NOT NULL" : "", value ?? "", remarks];
+    };
     const names = [t("Name"), t("Type"), t("Required"), t("Default"), t("Comment")];
     return [
       comment && element("p", {}, comment),
-      element("div.listing", {}, grid({ columns: names, rows: columns.map((each) => cells(each).map((cell) => cell?.trim() ?? "")) })),
+      element("div.listing", {}, grid({ columns: names, rows: columns.map(cells) })),
       element("details", {}, element("summary", {}, t("Keys, indexes and the rest")), element("pre", {}, text)),
     ];
   };

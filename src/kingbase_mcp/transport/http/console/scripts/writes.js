@@ -9,7 +9,7 @@ const isWarning = (note) => note.startsWith("WARNING");
 
 // A tool that has no preview is asked about with no `effects`.
 export function questionView(request, question, { confirm, cancel }) {
-  const { effects, statements = [], params, schema, undoes } = question, { database, name } = request;
+  const { effects, statements = [], params, schema, summary, undoes } = question, { database, name } = request;
   const alarms = effects ? warnings(question) : [t("This tool has no preview. It acts as soon as you confirm.")];
   let title = database ? t("Run this on {database}?", { database }) : t("Run {name}?", { name });
   if (undoes) title = t("Undo the write {id} on {database}?", { id: undoes, database });
@@ -26,6 +26,7 @@ export function questionView(request, question, { confirm, cancel }) {
   return element("div.stack.question", { onkeydown },
     element("h3", {}, title),
     statements.length > 0 && sqlBlock(statements.map(({ sql }) => sql).join(";\n")),
+    summary && element("pre.value", {}, summary.join("\n")),
     schema && element("p", {}, t("Schema: {schema}", { schema })),
     params && element("pre", {}, t("Parameters: {params}", { params })),
     effects && [changes(effects), effects.notes.filter((note) => !isWarning(note)).map((note) => element("p", {}, note))],
