@@ -66,7 +66,7 @@ def visit(browser):
     def open_console(url, token="token-of-ann", **options):
         page = browser.new_page(**{"viewport": {"width": 1180, "height": 760}} | options)
         opened.append(page)
-        page.set_default_timeout(15_000)
+        page.set_default_timeout(10_000)
         page.on("pageerror", faults.append)
         page.on("console", lambda said: "Failed to load resource" in said.text or faults.append(said.text))
         page.on("request", lambda request: request.url.startswith(url) or requests.append(request.url))

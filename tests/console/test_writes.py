@@ -148,6 +148,10 @@ def test_a_dropped_file_is_imported(console, shop):
     }""")
     console.sees(".success", "uploaded")
     console.click(".run")
+    console.click("button:text-is('Create the table')")
     console.click(".confirm")
-    console.go("new_cities")
+    console.sees("#tables a", "new_cities")
+    console.click(".run")
+    console.click(".confirm")
+    console.sees(".success", "1 row affected")
     assert shop.value("SELECT city FROM new_cities") == "北京"

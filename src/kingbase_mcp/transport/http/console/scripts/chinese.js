@@ -138,6 +138,8 @@ export const CHINESE = {
   "Comment": "注释",
   "Keys, indexes and the rest": "键、索引及其他",
   "Masked: {mask}": "已脱敏：{mask}",
+  "There is no such table yet. Create it, and then preview the import again.": "该表尚不存在。请先建表，然后再次预览导入。",
+  "Create the table": "建表",
   "Rows": "数据",
   "Columns": "列",
   "Undone": "已撤销",

@@ -47,14 +47,14 @@ export async function wholeCell(request, reply, row, column) {
     const { result } = await read(requestFor("kb_query", { ...query, sql }, request.database));
     return result.rows[0]?.[0] ?? "";
   };
-  const isBlob = reply.result.types[column]?.name.toLowerCase() === "blob";
+  const isBlob = reply.result.types[column]?.name === "BLOB"; // SQLite's, which is shown as X'00'.
   const text = isBlob ? `quote(c${column})` : `CAST(c${column} AS text)`;
-  const size = (value) => new TextEncoder().encode(value).length;
   let piece = await select(`c${column}`), whole = piece.start ?? piece;
-  while (piece && size(whole) < bytes) {
+  while (piece.start) {
     piece = await select(`substr(${text}, ${[...whole].length + 1})`);
     whole += piece.start ?? piece;
   }
-  if (size(whole) !== bytes || !whole.startsWith(start)) throw new Error(t("The rows have changed. Run the query again."));
+  const size = isBlob ? (whole.length - "X''".length) / 2 : new TextEncoder().encode(whole).length;
+  if (size !== bytes || !whole.startsWith(start)) throw new Error(t("The rows have changed. Run the query again."));
   return whole;
 }

@@ -7,13 +7,21 @@ import { findingsView } from "./findings.js";
 import { grid } from "./grid.js";
 import { t } from "./language.js";
 import { rowsView } from "./rows.js";
-import { session } from "./session.js";
+import { requestFor, session } from "./session.js";
 import { committedView } from "./writes.js";
 
 const TABLE = /^(\|.*\n(?:\|-)+\|(?:\n\|.*)*)/m;
 const CELL = /("(?:[^"\\]|\\.)*"|[^|]*)\|/gs;
 
-export function replyView(request, reply, view, go) {
+// `go(view)` loads another page of it, and `run(request)` makes another call in its place.
+export function replyView(request, reply, view, { go, run }) {
+  const offer = (label, onclick) => element("div", {}, button("", label, onclick));
+  const [sql] = (reply.failed && request.name === "kb_import" && reply.text.match(/^CREATE TABLE [^]*^\);$/m)) || [];
+  if (sql && session.tools.has("kb_execute_ddl")) {
+    const create = () => run(requestFor("kb_execute_ddl", { sql, schema: request.arguments.schema }, request.database));
+    const advice = t("There is no such table yet. Create it, and then preview the import again.");
+    return [notice("warning", advice), sqlBlock(sql), offer(t("Create the table"), create)];
+  }
   if (reply.failed) return problem(reply.text);
   if (reply.outcome === "preview") return notice("", t("It would change no row, so there is nothing to confirm."));
   if (reply.outcome === "ok") {
@@ -24,7 +32,6 @@ export function replyView(request, reply, view, go) {
   if (reply.report) return findingsView(reply.report);
   if (reply.result) return rowsView(request, reply, view, go);
   const { file, format } = request.arguments;
-  const offer = (label, onclick) => element("div", {}, button("", label, onclick));
   return [
     request.name === "kb_export" ? offer(t("Download"), () => downloadFile(file)) : offer(t("Copy"), () => copy(reply.text)),
     format === "ddl" ? sqlBlock(reply.text) : textView(reply.text),

@@ -128,8 +128,8 @@ class Runner {
 
   #showReply({ request, view, reply, time, milliseconds }) {
     const origin = [request.database, timeOf(time), `${milliseconds} ms`].filter(Boolean).join(" · ");
-    const go = (next) => this.#send(request, next);
-    this.#show(replyView(request, reply, view, go), element("p.origin", {}, origin));
+    const actions = { go: (next) => this.#send(request, next), run: (other) => this.run(other) };
+    this.#show(replyView(request, reply, view, actions), element("p.origin", {}, origin));
   }
 
   #show(...content) {
