@@ -36,6 +36,13 @@ def test_a_feature_is_turned_off_and_reads_go_on(server, name):
         assert client.rows("SELECT n FROM t") == [["1"]]
 
 
+def test_a_policy_refuses(server, tmp_path):
+    server.translator.faults = [FAULTS["SET LOCAL"][0]]
+    (tmp_path / "p.toml").write_text('[policies.default]\nhide = ["*.*.n"]')
+    with serve(server.database.env | {"POLICY_FILE": str(tmp_path / "p.toml")}) as client:
+        assert "fails the trial of SET LOCAL" in client.error("kb_query", sql="SELECT 1 FROM t")
+
+
 def test_check_reports_each_trial(server, tmp_path):
     server.translator.faults = [FAULTS["savepoints"][0], ("TRANSACTION READ ONLY", "TRANSACTION")]
     env = server.database.env | {"ACCESS_MODE": "full"}

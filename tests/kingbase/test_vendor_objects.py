@@ -4,6 +4,8 @@ from dataclasses import replace
 
 import pytest
 
+from kingbase_mcp.sql.lexer import string_of, tokenize
+from kingbase_mcp.sql.syntax import Syntax
 from tests.support.client import serve
 from tests.support.kingbase import EDITIONS, kingbase
 
@@ -136,6 +138,17 @@ def test_a_word_that_v8r3_reserves_is_quoted(postgres):
         serve(old.database.env) as session,
     ):
         assert '"TOP"' in session.ok("kb_describe_table", table="t")
+
+
+def test_a_renamed_product_is_known_by_its_catalogs(postgres):
+    edition = replace(EDITIONS["v8r3"], version="Renamed 1.0")
+    with kingbase(postgres, edition) as old, serve(old.database.env) as session:
+        assert "reads the credentials" in session.error("kb_query", sql="SELECT * FROM sys_authid")
+
+
+def test_a_backslash_leaves_a_mysql_string_unread():
+    syntax = Syntax("mysql", kingbase=True)
+    assert [string_of(token, syntax) for token in tokenize(r"'ab', 'a\b'", syntax)[::2]] == ["ab", None]
 
 
 def test_v9_is_told_to_notice_that_we_are_gone(postgres):

@@ -9,6 +9,8 @@ from kingbase_mcp.engines.base import Checked
 from kingbase_mcp.engines.postgres.database import Query, ours, own_settings
 from kingbase_mcp.engines.postgres.dialect import Dialect
 from kingbase_mcp.engines.postgres.engine import PostgresEngine
+from kingbase_mcp.engines.postgres.packages import HAS_PACKAGES, PACKAGES
+from kingbase_mcp.engines.postgres.requirements import Feature, require
 from kingbase_mcp.engines.postgres.wire.protocol import Step
 from kingbase_mcp.errors import DatabaseError
 from kingbase_mcp.policy.backend import Backend
@@ -32,6 +34,7 @@ UNION ALL SELECT typname, <k.xmin> FROM pg_type t JOIN pg_constraint k ON k.cont
 UNION ALL SELECT typname, <k.xmin> FROM pg_type t JOIN pg_cast k ON t.oid IN (k.castsource, k.casttarget)
   WHERE <k.oid> >= 16384
 {{needs pg_synonym.refobjname: UNION ALL SELECT synname, <xmin> FROM pg_synonym |}}
+{{needs {HAS_PACKAGES}: UNION ALL SELECT pkgname, hashtext(concat(spec, body, setup)) FROM {PACKAGES} |}}
 """
 _OF_WRITES = " UNION ALL ".join(
     f"SELECT <xmin> FROM {catalog}" for catalog in ("pg_trigger", "pg_constraint", "pg_index", "pg_attrdef")
@@ -48,7 +51,8 @@ FROM ({_VERSIONS}) AS v(word, number) WHERE word = ANY(CAST((SELECT CAST($1 AS _
 """
 _RELATIONS = f"""
 SELECT c.oid, n.nspname, c.relname, c.relkind, has_schema_privilege(n.oid, 'USAGE'),
-  CASE WHEN c.relkind IN ('v', 'm') THEN pg_get_viewdef(c.oid)
+  CASE WHEN c.relkind IN ('v', 'm') AND EXISTS (SELECT 1 FROM pg_rewrite WHERE ev_class = c.oid)
+      THEN pg_get_viewdef(c.oid)
     {{needs pg_class.relispartition: WHEN c.relkind = 'p' THEN pg_get_partkeydef(c.oid) |}} END,
   {{needs pg_class.relispartition: c.relispartition | false}}, array_to_string(c.reloptions, ' ')
 FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE {_IS_USERS} ORDER BY 2, 3
@@ -99,6 +103,9 @@ UNION ALL SELECT typname, concat(CAST(castfunc AS regproc), '()') FROM pg_type t
 {needs pg_synonym.refobjname: UNION ALL SELECT synname, concat('SELECT * FROM ', quote_ident(refobjname))
   FROM pg_synonym |}
 """
+# A package counts as a whole. One whose body cannot be read is a routine with no code.
+_ALIASES += f"""{{needs {HAS_PACKAGES}: UNION ALL SELECT pkgname, CASE WHEN strpos(body, ';') > 0
+  THEN concat_ws(concat(chr(10), ';'), spec, body, setup) END FROM {PACKAGES} |}}"""
 _KINDS: dict[str, Any] = {"v": "view", "m": "stored view"}
 _EVENTS = {4: "INSERT", 8: "DELETE", 16: "UPDATE"}
 _GENERATORS = re.compile(r"uuid_generate_\w+|gen_(random_\w+|salt)|pgp_\w+|normal_rand")
@@ -124,6 +131,7 @@ class PostgresBackend(Backend):
     async def current(self) -> Schema:
         if self._schema and await self._database.fetch(_query(_STAMP)) == [self._stamp]:
             return self._schema
+        await require(self._database, Feature.POLICY)
         dialect = await self._database.dialect()
         # The versions come first, so that a change in between makes them outdated.
         queries = _STAMP, _EACH_VERSION, _FUNCTIONS, _ALIASES, _RELATIONS, _COLUMNS, _PARENTS, _KEYS, _HOOKS

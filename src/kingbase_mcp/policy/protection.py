@@ -132,6 +132,8 @@ class Protections:
             found.hidden = any(each.hidden for each in protections)
             if found.columns or any(protections):
                 found.blocked = "it indexes protected values"
+        elif not relation.definition:
+            found.blocked = "it was created with FORCE and has not been compiled"
         else:
             self._trace(relation, found)
         return found

@@ -97,7 +97,7 @@ class Rewrite:
                 f"{statement.verb} is refused under a data policy, which allows queries, INSERT, UPDATE and "
                 "DELETE. kb_describe_table shows a table's structure."
             )
-        if statement.syntax.kingbase and any(other_readings(statement.text, statement.syntax)):
+        if statement.syntax.has_plsql and any(other_readings(statement.text, statement.syntax)):
             raise Refusal(
                 "This server may read the SQL in two ways. Write comments with -- and a quote as ''."
             )

@@ -40,7 +40,7 @@ class Scan(Tree):
     def __init__(self, tokens: Sequence[Token], syntax: Syntax) -> None:
         super().__init__(tokens, syntax)
         self.on_sqlite = syntax.family == "sqlite"
-        self._reserved = _RESERVED if self.on_sqlite or syntax.kingbase else _RESERVED | _CLAUSES
+        self._reserved = _RESERVED if self.on_sqlite or syntax.has_plsql else _RESERVED | _CLAUSES
         self.keys = {token.key for token in tokens}
         self.places: defaultdict[str, list[int]] = defaultdict(list)
         """Where each folded name stands."""
@@ -86,7 +86,7 @@ class Scan(Tree):
 
     def has_alias(self, mention: Mention) -> bool:
         last = self.extent(mention)[1]
-        is_clause = (self.on_sqlite or self.syntax.kingbase) and self.key(last + 1) in _VENDORS_CLAUSES
+        is_clause = (self.on_sqlite or self.syntax.has_plsql) and self.key(last + 1) in _VENDORS_CLAUSES
         return self.alias_after(last) is not None and not is_clause
 
     def uses(self, mention: Mention, relation: Relation, columns: Collection[str]) -> dict[str, list[int]]:
@@ -194,7 +194,7 @@ class Scan(Tree):
         """What its rows may be called."""
         alias = self.alias_after(self.extent(mention)[1])
         labels = {fold(self.label(alias or mention.at))}
-        if not self.has_alias(mention) or self.on_sqlite or self.syntax.kingbase:
+        if not self.has_alias(mention) or self.on_sqlite or self.syntax.has_plsql:
             labels.add(fold(mention.name))
         return labels | {"old", "new"} if mention.lead in WRITES and "RETURNING" in self.keys else labels
 
@@ -255,14 +255,14 @@ class Scan(Tree):
                 while self.key(last + 1) == ".":
                     last += 2
                 is_call = lead == "FROM" and self.key(last + 1) == "("
-                if not is_call or self.on_sqlite or self.syntax.kingbase:
+                if not is_call or self.on_sqlite or self.syntax.has_plsql:
                     yield Mention(at, last, self.qualifier(last), self.label(last), lead)
             lead = self._lead(at, listing)
 
     def _lead(self, at: int, listing: set[int]) -> str:
         """Empty unless a relation may follow this token."""
         key, before, level = self.key(at), self.key(at - 1), self.opener(at)
-        if before == "AS" and key in ("FROM", "JOIN", "USING") and not self.syntax.kingbase:
+        if before == "AS" and key in ("FROM", "JOIN", "USING") and not self.syntax.has_plsql:
             return ""
         if self._starts_relations(at):
             listing.add(level)
@@ -276,7 +276,7 @@ class Scan(Tree):
             return "MERGE" if before == "MERGE" else "INSERT" if earlier & {"INSERT", "REPLACE"} else ""
         elif key == "UPDATE" or (self.on_sqlite and (self.key(at - 2), before) == ("UPDATE", "OR")):
             return "UPDATE"
-        elif key == "TABLE" or (key == "IN" and self.on_sqlite) or (key in WRITES and self.syntax.kingbase):
+        elif key == "TABLE" or (key == "IN" and self.on_sqlite) or (key in WRITES and self.syntax.has_plsql):
             return key
         return ""
 
@@ -286,12 +286,12 @@ class Scan(Tree):
             if self.key(at - 1) == "DISTINCT" and self.key(at - 2) in ("IS", "NOT"):
                 return False
             return self.key(level - 1) not in _FUNCTIONS_WITH_FROM or bool(self.inside(level).find("SELECT"))
-        if key == "USING" and self.key(at + 1) == "(" and not self.syntax.kingbase:
+        if key == "USING" and self.key(at + 1) == "(" and not self.syntax.has_plsql:
             # A join's columns, or else the source of a DELETE or MERGE.
             return any(
                 not token.is_name and token.key != "," for token in self.inside(at + 1).tokens
             ) or bool(self.inside(at + 1).find(*_QUERIES, "JOIN"))
-        return key in ("JOIN", "USING") or (self.syntax.kingbase and key in ("APPLY", "STRAIGHT_JOIN"))
+        return key in ("JOIN", "USING") or (self.syntax.has_plsql and key in ("APPLY", "STRAIGHT_JOIN"))
 
     def _ends_relations(self, at: int) -> bool:
         key = self.key(at)
@@ -299,5 +299,5 @@ class Scan(Tree):
             key in ("SELECT", "WHERE", "HAVING", ";")
             or (key in ("GROUP", "ORDER") and self.key(at + 1) == "BY")
             or (key == "SET" and self.key(at - 1) == "UPDATE")
-            or (key == "RETURNING" and not self.syntax.kingbase)
+            or (key == "RETURNING" and not self.syntax.has_plsql)
         )

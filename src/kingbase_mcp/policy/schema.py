@@ -116,7 +116,7 @@ class Schema:
         found = [each for schema in path for each in self.named(name, schema)]
         exact = [each for each in found if each.name == name and each.schema in path]
         if exact or not (
-            self.syntax.kingbase or self.syntax.family == "sqlite" or fold(name) != name.lower()
+            self.syntax.has_plsql or self.syntax.family == "sqlite" or fold(name) != name.lower()
         ):
             return exact
         return [each for each in found if name.lower().startswith(each.name.lower())]

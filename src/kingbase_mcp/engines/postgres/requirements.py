@@ -24,6 +24,7 @@ class Feature(StrEnum):
     WRITES = "writing"
     DDL = "DDL"
     INDEX_ADVICE = "index advice"
+    POLICY = "any query under a data policy"
 
 
 class _Requirement(NamedTuple):
@@ -42,7 +43,7 @@ _REQUIREMENTS = (
     _Requirement("read-only transactions", (), _TABLE, _READ_ONLY, writes=False),
     _Requirement(
         "SET LOCAL",
-        (Feature.WRITES,),
+        (Feature.WRITES, Feature.POLICY),
         """SET LOCAL lock_timeout = 4321; SELECT current_setting('lock_timeout');
         ROLLBACK TRANSACTION; BEGIN TRANSACTION READ ONLY;
         SELECT pg_catalog.current_setting('lock_timeout')""",
