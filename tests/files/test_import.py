@@ -2,6 +2,7 @@ import os
 import re
 import subprocess
 from datetime import date
+from itertools import cycle
 from zipfile import ZIP_DEFLATED, ZipFile
 
 import pytest
@@ -167,6 +168,7 @@ TEXTS = [
     "<r>&</r>",
     "😀",
 ]
+BLOBS = ["X''", "X'00FF'", "NULL", "X'01'"]
 ON_SQLITE = {
     "real": ["0.1", "1.234", "1e300"],
     "integer": ["9223372036854775807"],
@@ -202,7 +204,7 @@ def test_our_exports_come_back_exactly(env, db, folder, form):
     ]
     types = ["integer", *columns]
     if "DB_URL" in env:
-        types, rows = [*types, "blob"], [[*row, "X'00FF'"] for row in rows]
+        types, rows = [*types, "blob"], [[*row, blob] for row, blob in zip(rows, cycle(BLOBS))]
     shape, values = ", ".join(f"c{n} {t}" for n, t in enumerate(types)), "), (".join(map(", ".join, rows))
     tables = f"CREATE TABLE a_{form} ({shape}); CREATE TABLE b_{form} ({shape});"
     commit(db, "kb_execute_ddl", sql=f"{tables} INSERT INTO a_{form} VALUES ({values})")

@@ -117,7 +117,8 @@ class Constraints:
         if (parent.schema, parent.name) == (self._table.schema, self._table.name):
             if not self._has(theirs):
                 return
-            condition += f" AND NOT EXISTS (SELECT 1 FROM f AS t WHERE {self._rows.equal(theirs, own)})"
+            wanted, given = (", ".join(map(self._rows.quoted, each)) for each in (own, theirs))
+            condition += f" AND ({wanted}) IN (SELECT {wanted} FROM f EXCEPT SELECT {given} FROM f)"
             names += theirs
         self._report(await self._lines(names, condition), own, f"is not in {parent.name}")
 

@@ -29,7 +29,8 @@ class Rows:
         self._syntax, self._is_sqlite = syntax, syntax is SQLITE
         self._places = {field.name: at for at, field in enumerate(fields, 1)}
         self._pieces: list[list[str]] = [[] for _ in range(1 if self._is_sqlite else len(fields) + 1)]
-        self._blobs: dict[str, list[str]] = {f.name: [] for f in fields if self._is_blob(f)}
+        self._blobs = {f.name: bytearray(1) for f in fields if self._is_sqlite and f.kind == "binary"}
+        """JSON cannot carry blobs, so a column's are joined in one literal, and its cells say where."""
 
     def add(self, lines: Sequence[int], columns: Sequence[Cells]) -> None:
         if not self.count:
@@ -41,10 +42,11 @@ class Rows:
             for pieces, cells in zip(self._pieces[1:], columns, strict=True):
                 pieces.append(_elements(cells))
             return
-        self._pieces[0].append(to_json(list(zip(lines, *columns, strict=True)))[1:-1])
-        for name, blobs in self._blobs.items():  # JSON cannot carry them. `Field` has checked their form.
-            cells = columns[self._places[name] - 1]
-            blobs += [f"({line}, {cell})" for line, cell in zip(lines, cells, strict=True) if cell]
+        stored = [
+            [cell and _place_of(cell, self._blobs[name]) for cell in cells] if name in self._blobs else cells
+            for name, cells in zip(self._places, columns, strict=True)
+        ]
+        self._pieces[0].append(to_json(list(zip(lines, *stored, strict=True)))[1:-1])
 
     def quoted(self, name: str) -> str:
         return quote_name(name, self._syntax)
@@ -98,14 +100,11 @@ class Rows:
         names = [self.quoted(f.name) for f in self.fields if f not in key and f.column.identity != "always"]
         return ", ".join(f"{name} = {source}.{name}" for name in names)
 
-    def _is_blob(self, field: Field) -> bool:
-        return self._is_sqlite and field.kind == "binary"
-
     def _typed(self, field: Field) -> str:
         place = self._places[field.name]
-        if self._is_blob(field):
-            blobs = ", ".join(self._blobs[field.name]) or "(0, NULL)"
-            return f"(SELECT column2 FROM (VALUES {blobs}) WHERE column1 = json_extract(value, '$[0]'))"
+        if blobs := self._blobs.get(field.name):
+            start, length = (f"json_extract(value, '$[{place}][{at}]')" for at in (0, 1))
+            return f"substr(X'{blobs.hex()}', {start}, {length})"
         if self._is_sqlite:
             cell = f"json_extract(value, '$[{place}]')"
             return f"CAST({cell} AS NUMERIC)" if field.kind in ("integer", "number", "boolean") else cell
@@ -114,6 +113,12 @@ class Rows:
         if field.kind == "text" and bare in ("text", "character varying"):
             return f"c{place}"
         return f"CAST(c{place} AS {_UNSIZED.get(bare, bare)})"
+
+
+def _place_of(literal: str, blobs: bytearray) -> tuple[int, int]:
+    """Adds the blob, and returns its start and length."""
+    blobs += (blob := bytes.fromhex(literal[2:-1]))
+    return len(blobs) - len(blob) + 1, len(blob)
 
 
 def _elements(cells: Cells) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import cast
 
 from kingbase_mcp.model.result import Row
 from kingbase_mcp.render.table import to_json
@@ -58,14 +59,16 @@ class Csv:
 
     def _fields(self, name: str, values: Sequence[str | None]) -> Sequence[str]:
         """Most values need no care, which a few scans of them all show faster than a look at each."""
-        joined = "\0".join(["", *[value for value in values if value is not None], ""])
+        nulls = values.count(None)
+        present = [value for value in values if value is not None] if nulls else cast("Sequence[str]", values)
+        joined = "\0".join(["", *present, ""])
         if name not in self._columns_of_digits and _DIGITS_THAT_EXCEL_CHANGES.search(joined):
             self._columns_of_digits[name] = None
         # A NUL inside a value would pass for its end, and `-1\0...` for a number.
-        holds_nul = joined.count("\0") > len(values) - values.count(None) + 1
+        holds_nul = joined.count("\0") > len(present) + 1
         if holds_nul or any(map(joined.__contains__, _SPECIAL_ANYWHERE)) or _SPECIAL_START.search(joined):
             return list(map(self._field, values))
-        return [value or "" for value in values]
+        return [value or "" for value in values] if nulls else present
 
     def _field(self, value: str | None) -> str:
         if value is None:
