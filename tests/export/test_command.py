@@ -73,8 +73,9 @@ def test_json_lines_are_exact(postgres, export, tmp_path):
     }
 
 
-def test_empty_result_has_its_header(on_either, export):
-    assert export(on_either, "SELECT 1 AS a WHERE 1 = 0", "-o", "-").startswith("\ufeffa\r\n{")
+def test_empty_result_has_its_header(on_either, start):
+    output, _ = start(on_either, "SELECT 1 AS a WHERE 1 = 0", "-o", "-").communicate()
+    assert output.decode() == "\ufeffa\r\n"
 
 
 def test_file_is_replaced_only_on_request_and_only_by_a_whole_one(postgres, export, tmp_path):
