@@ -11,7 +11,7 @@ from tests.support.probing import ENDLESS
 
 INTRODUCTIONS = {
     "pg": ["KingbaseES V009R001C010 in pg mode"],
-    "oracle": ["V008R006C008B0020PS065 in oracle mode", "'' is NULL"],
+    "oracle": ["V008R006C008B0020PS065 in oracle mode", "'' is NULL", "time of day"],
     "mysql": ["mysql mode", "backticks", "ignore case"],
     "mysql-ansi": ["mysql mode", "concat()"],
     "sqlserver": ["sqlserver mode", "TOP"],

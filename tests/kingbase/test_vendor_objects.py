@@ -32,6 +32,11 @@ CREATE VIEW v$parameter AS SELECT text 'app.jwt_secret' AS name, text 'hunter2' 
 CREATE VIEW all_source AS SELECT prosrc AS text FROM pg_proc WHERE proname = 'far';
 ALTER VIEW v$parameter SET SCHEMA pg_catalog; ALTER VIEW all_source SET SCHEMA pg_catalog;
 
+CREATE VIEW sources AS SELECT prosrc AS listing FROM pg_proc WHERE proname = 'far';
+CREATE SCHEMA dbms_random; CREATE SCHEMA aside;
+CREATE FUNCTION dbms_random.seeded() RETURNS float8 LANGUAGE internal AS 'drandom';
+CREATE FUNCTION aside.shared() RETURNS text LANGUAGE sql AS 'SELECT peek()';
+
 CREATE TYPE size AS ENUM ('small', 'large'); CREATE TABLE shirts (fit size);
 UPDATE pg_type SET typtype = 'l' WHERE typname = 'size';
 CREATE LANGUAGE plmysql HANDLER plpgsql_call_handler; CREATE LANGUAGE plmssql HANDLER plpgsql_call_handler;
@@ -62,6 +67,8 @@ def test_what_is_reached_through_another_name_is_judged(client):
         "SELECT to_function()": "reaches files",
         "SELECT public.to_alias()": "reaches files",
         "SELECT * FROM to_hashes": "reads the credentials",
+        "SELECT shared()": "reaches files",
+        "SELECT TOP (1) peek()": "reaches files",
         "SELECT pay.look()": "reaches files",
         "SELECT pay.look": "reaches files",
         "SELECT to_package.look": "reaches files",
@@ -81,6 +88,7 @@ def test_what_is_harmless_is_sent(client, stand_in):
         "SELECT to_package.bonus(1)",
         "SELECT 1 FROM plain a, plain b WHERE a.id = b.id(+)",
         "SELECT empty_clob()",
+        "SELECT dbms_random.seeded()",
         "SELECT CAST(1 AS unchecked)",
         "SELECT my_sum(), ms_sum()",
     ):
@@ -118,6 +126,10 @@ def test_the_vendors_views_are_masked(client, stand_in):
     for source, column in ("v$parameter", "value"), ("all_source", "text"), (packages, "pkgbodysrc"):
         assert "********" in client.ok("kb_query", sql=f"SELECT * FROM {source}")
         assert "holds a credential" in client.error("kb_query", sql=f"SELECT reverse({column}) FROM {source}")
+
+
+def test_a_users_view_of_a_source_is_masked(client):
+    assert "password=********" in client.ok("kb_query", sql="SELECT * FROM sources")
 
 
 def test_descriptions_are_whole(client):

@@ -120,6 +120,14 @@ def test_a_view_that_compiles_at_its_first_use_is_judged(oracle):
         assert "reads the credentials" in session.error("kb_query", sql="SELECT * FROM hashes")
 
 
+def test_a_definition_is_not_misread_for_its_quoted_case(payroll, client):
+    payroll.run("""CREATE SCHEMA twin; CREATE SCHEMA "twin";
+        CREATE FUNCTION twin.f() RETURNS text LANGUAGE sql AS 'SELECT user::text'""")
+    payroll.run("""CREATE FUNCTION "twin".f() RETURNS text LANGUAGE sql AS 'SELECT pg_stat_reset()::text'""")
+    payroll.run('CREATE VIEW twins AS SELECT "twin".f() AS a')
+    assert "ALLOW_FUNCTIONS" in client.error("kb_query", sql="SELECT * FROM twins")
+
+
 def test_a_new_query_takes_one_round_trip(payroll):
     with Relay(payroll) as network, serve(network.database.env) as session:
         session.rows("SELECT pay.bonus(1) FROM dual")
