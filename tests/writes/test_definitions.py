@@ -8,7 +8,7 @@ from tests.writes.shop import confirm
 DDL = "kb_execute_ddl"
 
 
-def test_previews_on_postgresql_take_no_strong_lock(pg):
+def test_previews_on_postgresql_give_way_to_the_application(pg):
     pg.run("CREATE TYPE mood AS ENUM ('ok'); ALTER TABLE items ADD mood mood")
     pg.run("CREATE FUNCTION f(int) RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT 1'")
     pg.run(

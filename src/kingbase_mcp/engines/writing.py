@@ -19,6 +19,7 @@ from kingbase_mcp.sql.statements import Statement
 ALONE = "cannot run in a transaction"
 DDL_TIMEOUT_ADVICE = "It ran past DDL_TIMEOUT_MS or was cancelled."
 MOST_NAMED_TABLES = 30
+MOST_ERRORS = 20
 NO_ROWS = Budget(0, 100)
 """For what a trial run returns."""
 
@@ -81,6 +82,23 @@ def failing_statement_named(write: Write) -> Iterator[None]:
         if len(texts) > 1 and texts.count(error.sql) == 1:
             error.add_note(f"This is statement {texts.index(error.sql) + 1} of {len(texts)}.")
         raise
+
+
+def raise_errors(errors: Sequence[tuple[Statement, DatabaseError]], statements: Sequence[Statement]) -> None:
+    """One error is raised whole, and several as a list."""
+    if len(errors) == 1:
+        raise errors[0][1]
+    if errors:
+        count = f"{'At least ' * (len(errors) >= MOST_ERRORS)}{len(errors)} of {len(statements)}"
+        failure = DatabaseError(
+            f"{count} statements fail. A later error may only follow from an earlier one."
+        )
+        for statement, error in errors[:MOST_ERRORS]:
+            start = statement.span().text[:60]
+            failure.add_note(
+                " ".join(f"{statements.index(statement) + 1}. {start}: {error.message[:200]}".split())
+            )
+        raise failure
 
 
 def obstacle_to_undo(layout: Layout, change: Change) -> str:

@@ -77,6 +77,8 @@ class Effects:
     notes: list[str] = field(default_factory=list)
     """What the counts do not say, as sentences."""
     basis: Basis = Basis.MEASURED
+    was_rehearsed: bool = False
+    """Its DDL was run and rolled back, whatever the basis of the counts."""
     notices: tuple[str, ...] = ()
     """The database's notices and warnings."""
     may_change: frozenset[str] | None = frozenset()

@@ -32,6 +32,11 @@ _HEADINGS = {
 def preview_text(effects: Effects, closing: str, characters: int) -> str:
     """`closing` says what to do next, and is never cut."""
     heading = _HEADINGS[effects.basis].format(rows=count_of(effects.rows))
+    if effects.was_rehearsed and effects.basis is Basis.NONE:
+        heading = (
+            "A trial run, rolled back, succeeded."
+            + f" It destroys data in {count_of(effects.rows)}." * bool(effects.rows)
+        )
     lines = [f"Preview: nothing has been changed. {heading}", *_changes(effects), *effects.notes]
     closing = _joined([*_caveats(effects), closing]).strip()
     lines += notice_lines(effects.notices, characters)

@@ -19,6 +19,7 @@ from kingbase_mcp.render.preview import MOST_RESULTS, brief_rows
 from kingbase_mcp.render.table import notice_lines, to_json
 from kingbase_mcp.server.service import Service
 from kingbase_mcp.sql.quoting import show_name
+from kingbase_mcp.sql.statements import as_script
 from kingbase_mcp.sql.syntax import Syntax
 from kingbase_mcp.tools.base import Call, Reply
 from kingbase_mcp.tools.registry import BUILT_IN_TOOLS
@@ -104,7 +105,7 @@ def _write(write: Write) -> Json:
     if write.file_rows:
         return {"summary": [*write.file_rows.summary]}
     return {
-        "statements": [{"sql": each.text, "verb": each.verb} for each in write.statements],
+        "statements": [{"sql": as_script([each]), "verb": each.verb} for each in write.statements],
         "params": to_json(write.params) if write.params else None,
         "schema": write.schema,
     }

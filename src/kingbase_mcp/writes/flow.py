@@ -20,6 +20,7 @@ from kingbase_mcp.writes.approvals import APPROVAL_SECONDS, Approvals
 from kingbase_mcp.writes.binding import PreviewedChanges
 from kingbase_mcp.writes.history import BrokenPromise, History, undo_id_for
 from kingbase_mcp.writes.journal import JournalError
+from kingbase_mcp.writes.summary import gains, net_effect
 
 UNCHANGED = "Nothing was changed."
 NO_ROW = "It would change no row, so there is nothing to confirm."
@@ -143,6 +144,10 @@ class WriteFlow:
         except (DatabaseError, Unavailable) as failure:
             failure.add_note(UNCHANGED)
             raise
+        if isinstance(write, Checked) and write.level is Mode.ADMIN:
+            summary = net_effect(write.statements) if write.statements[1:] else []
+            heading = ["Its net effect, apart from CASCADE:"] * bool(summary)
+            effects.notes[:0] = [*gains(write.statements), *heading, *(f"- {line}" for line in summary)]
         call.rows = None if effects.basis is Basis.NONE else effects.rows
         call.relations.update(change.whole_table for change in effects.changes)
         learned = self._broken_promises.pop(_key(call, write), "")
@@ -190,6 +195,8 @@ class WriteFlow:
         call.detail(effects=effects)
         if call.undo_id:
             await self._history.settle(call.undo_id, is_committed=True)
+        if isinstance(write, Checked) and write.level is Mode.ADMIN:
+            effects.notes[:0] = net_effect(write.statements)
         return Reply(outcome_text(effects, call.budget(), call.undo_id))
 
 

@@ -9,11 +9,12 @@ from kingbase_mcp.engines.sqlite import relations
 from kingbase_mcp.engines.sqlite.errors import unless_unreadable
 from kingbase_mcp.engines.sqlite.relations import COUNTED_ROWS, Estimator, Relation
 from kingbase_mcp.engines.writing import ALONE
-from kingbase_mcp.errors import Refusal
+from kingbase_mcp.errors import DatabaseError, Refusal
 from kingbase_mcp.model.changes import Change, Effects, count_of
 from kingbase_mcp.sql.lexer import name_of, tokenize
 from kingbase_mcp.sql.quoting import quote_name, show_name
 from kingbase_mcp.sql.statements import Statement
+from kingbase_mcp.sql.subjects import subject_of
 from kingbase_mcp.sql.syntax import SQLITE
 
 COUNTED_FILE_BYTES = 2**28
@@ -89,6 +90,25 @@ def _succession(statement: Statement) -> tuple[str, str]:
     if clause.take("ALTER TABLE") and (old := clause.take_name().name) and clause.take("RENAME TO"):
         return old.lower(), clause.take_name().name.lower()
     return dropped_table(statement).lower(), ""
+
+
+def broken_views(
+    connection: sqlite3.Connection, statements: Sequence[Statement]
+) -> list[tuple[Statement, DatabaseError]]:
+    """Of those that have just been created. SQLite itself would say so only when one is read."""
+    errors = []
+    for statement in statements:
+        subject = subject_of(statement)
+        if (subject.verb, subject.kind) == ("CREATE", "VIEW") and subject.names:
+            name = subject.names[0].name
+            if connection.execute("SELECT 1 FROM sqlite_master WHERE name = ?", [name]).fetchall():
+                try:
+                    connection.execute(f"EXPLAIN SELECT * FROM {quote_name(name, SQLITE)}").close()
+                except sqlite3.OperationalError as error:
+                    # A missing function may be one that the application registers.
+                    if str(error).startswith(("no such column", "no such table")):
+                        errors.append((statement, DatabaseError(str(error), sql=statement.text)))
+    return errors
 
 
 def describe(connection: sqlite3.Connection, statement: Statement) -> Iterator[str]:

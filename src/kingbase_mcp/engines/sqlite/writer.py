@@ -12,7 +12,9 @@ from kingbase_mcp.access import Mode
 from kingbase_mcp.engines.base import Checked, Terms, Write, Writer
 from kingbase_mcp.engines.sqlite.connection import connect, stamp
 from kingbase_mcp.engines.sqlite.definitions import (
+    COUNTED_FILE_BYTES,
     add_losses,
+    broken_views,
     describe,
     dropped_column,
     dropped_table,
@@ -24,14 +26,17 @@ from kingbase_mcp.engines.sqlite.errors import not_unicode, timed_out, translate
 from kingbase_mcp.engines.sqlite.layouts import Layouts
 from kingbase_mcp.engines.sqlite.pool import STEPS_BETWEEN_CHECKS
 from kingbase_mcp.engines.sqlite.recording import Recorder
+from kingbase_mcp.engines.sqlite.relations import Estimator
 from kingbase_mcp.engines.sqlite.restore import SqliteRows
 from kingbase_mcp.engines.sqlite.values import collect
 from kingbase_mcp.engines.undo import OTHER_DATABASE, Restorer, conflict, was_committed
 from kingbase_mcp.engines.writing import (
     DDL_TIMEOUT_ADVICE,
+    MOST_ERRORS,
     NO_ROWS,
     attribute,
     is_definition,
+    raise_errors,
     require_single_statement,
 )
 from kingbase_mcp.errors import DatabaseError, FarTooLarge, Refusal
@@ -40,6 +45,7 @@ from kingbase_mcp.model.images import HAS_DDL, Recording, Undo
 from kingbase_mcp.model.result import Budget
 from kingbase_mcp.settings.database import DatabaseSettings
 from kingbase_mcp.sql.statements import Statement
+from kingbase_mcp.sql.subjects import on_existing_tables
 
 T = TypeVar("T")
 
@@ -66,14 +72,15 @@ class SqliteWriter(Writer):
 
         def preview(connection: sqlite3.Connection) -> Effects:
             # DROP TABLE may cascade, and what a later statement destroys depends on those before it.
-            if any(dropped_table(each) or not is_definition(each) for each in statements) or any(
-                dropped_column(each)[0] for each in others
+            is_quick = Estimator(connection).file_bytes <= COUNTED_FILE_BYTES
+            if (
+                (is_quick and any(each.verb in ("CREATE", "ALTER", "DROP") for each in statements))
+                or any(dropped_table(each) or not is_definition(each) for each in statements)
+                or any(dropped_column(each)[0] for each in others)
             ):
-                notes = self._notes(connection, write)
                 effects = self._run(connection, write, NO_ROWS, sampling=True)
-                effects.notes = notes
                 if not effects.changes and all(map(is_definition, statements)):
-                    effects.basis = Basis.NONE
+                    effects.basis, effects.was_rehearsed = Basis.NONE, True
                 return effects
             # Only the first can be compiled: each may depend on those before. A PRAGMA acts when compiled.
             if first.verb != "PRAGMA":
@@ -159,7 +166,8 @@ class SqliteWriter(Writer):
         orphans = _orphans(connection) if rebuilds else 0
         most = inf if limit is None else far_over(limit, Basis.COUNTED)
         recorder, results = Recorder(connection, checked, sampling, most), []
-        for statement in checked.statements:
+        errors: list[tuple[Statement, DatabaseError]] = []
+        for statement, is_old in zip(checked.statements, on_existing_tables(checked.statements), strict=True):
             self._check_stop()
             self._sql = statement.text
             # In a rebuild, foreign keys and views must not follow the old table to its new name.
@@ -171,11 +179,23 @@ class SqliteWriter(Writer):
             if _is_set(statement, "defer_foreign_keys", "on"):
                 connection.execute("PRAGMA defer_foreign_keys = ON")
             try:
+                if sampling and is_old:
+                    recorder.effects.notes += describe(connection, statement)
                 results.append(recorder.run(statement, budget))
-            except sqlite3.OperationalError:
+            except sqlite3.Error as error:
                 if recorder.was_stopped:
                     raise FarTooLarge(f"more than {most} rows") from None
-                raise
+                # A preview of DDL goes on, so as to list every error.
+                failure = translate(error, self._path, statement.text)
+                goes_on = sampling and checked.level is Mode.ADMIN and connection.in_transaction
+                if self._stopped or not goes_on or not isinstance(failure, DatabaseError):
+                    raise
+                errors.append((statement, failure))
+                if len(errors) == MOST_ERRORS:
+                    break
+        raise_errors(
+            errors or (broken_views(connection, checked.statements) if sampling else []), checked.statements
+        )
         self._sql = ""
         if rebuilds and _orphans(connection) > orphans:
             raise DatabaseError(

@@ -2,17 +2,19 @@
 
 from collections.abc import AsyncIterator, Sequence
 from enum import IntEnum
-from itertools import chain
+from itertools import chain, compress
 
 from kingbase_mcp.engines.postgres.dialect import SYNTAX_ERROR
 from kingbase_mcp.engines.postgres.wire.protocol import Step
 from kingbase_mcp.engines.postgres.writes import objects
 from kingbase_mcp.engines.postgres.writes.objects import Dependent
+from kingbase_mcp.engines.postgres.writes.routines import broken_routines
 from kingbase_mcp.engines.postgres.writes.transaction import Transaction, together
 from kingbase_mcp.engines.writing import ALONE, is_definition
 from kingbase_mcp.errors import DatabaseError
 from kingbase_mcp.sql.lexer import name_of
 from kingbase_mcp.sql.statements import Statement
+from kingbase_mcp.sql.subjects import on_existing_tables
 from kingbase_mcp.sql.tree import Span
 
 
@@ -92,24 +94,46 @@ def _addition(action: Span, stores_defaults: bool) -> tuple[Blocks, Work]:
     return Blocks.EVERYTHING, Work.MAYBE_REWRITE if action.after("DEFAULT").has("(") else work
 
 
+def _gentler(action: Span) -> str:
+    """How to do the same without blocking writes for long."""
+    if action.has("SET NOT NULL"):
+        return "first add CHECK (column IS NOT NULL) NOT VALID, and VALIDATE CONSTRAINT in another call"
+    if action.take("ALTER"):
+        return "add a new column, fill it in batches, and swap the names"
+    if not action.take("ADD") or action.has("USING INDEX", "EXCLUDE"):
+        return ""
+    if action.has("UNIQUE", "PRIMARY KEY"):
+        return "CREATE UNIQUE INDEX CONCURRENTLY, and then ADD CONSTRAINT ... USING INDEX"
+    if action.has("CHECK", "REFERENCES"):
+        return "add the constraint as NOT VALID, and VALIDATE CONSTRAINT in another call"
+    return "add a plain column, then SET DEFAULT, and fill the old rows in batches"
+
+
 Notes = AsyncIterator[str]
 
 COLUMN = "SELECT attnum FROM pg_attribute WHERE attrelid = $1 AND attname = $2"
 CONSTRAINT = "SELECT oid FROM pg_constraint WHERE conrelid = $1 AND conname = $2"
 DOMAINS = "SELECT 1 FROM pg_type WHERE typtype = 'd' AND CAST(typname AS text) = ANY($1)"
 DATABASE_SIZE = "SELECT pg_size_pretty(pg_database_size(CAST($1 AS name)))"
+IS_LARGE = """
+SELECT 1 FROM pg_class WHERE oid = $1 OR oid IN (SELECT inhrelid FROM pg_inherits WHERE inhparent = $1)
+HAVING sum(reltuples) >= 100000
+"""
 NOT_FOUND = "not found"
 
 
-async def describe_all(tx: Transaction) -> list[str]:
-    async def notes(statement: Statement) -> list[str]:
-        return [note async for note in _describe(tx, statement)]
+async def describe_all(tx: Transaction) -> list[list[str]]:
+    """Each statement as if it came first."""
+    statements = tx.checked.statements
+    wanted = filter(is_definition, compress(statements, on_existing_tables(statements)))
+    return await together(describe(tx, statement) for statement in wanted)
 
-    return list(chain(*await together(map(notes, filter(is_definition, tx.checked.statements)))))
+
+async def describe(tx: Transaction, statement: Statement) -> list[str]:
+    return [note async for note in _describe(tx, statement)] + await broken_routines(tx, statement)
 
 
 async def _describe(tx: Transaction, statement: Statement) -> Notes:
-    await _check_syntax(tx, statement)
     clause = statement.span()
     if clause.take("DROP"):
         notes = _drop(tx, clause)
@@ -127,13 +151,17 @@ async def _describe(tx: Transaction, statement: Statement) -> Notes:
         yield f"It {ALONE}, so a failure may leave part of it done."
 
 
-async def _check_syntax(tx: Transaction, statement: Statement) -> None:
+async def syntax_errors(tx: Transaction) -> list[tuple[Statement, DatabaseError]]:
     """Given one value too many, the server parses a statement and then refuses to run it."""
-    try:
-        await tx.ask(Step(statement.text, [None] * (statement.placeholders + 1)), as_caller=statement.start)
-    except DatabaseError as error:
-        if error.sqlstate == SYNTAX_ERROR:
-            raise
+
+    async def errors_of(statement: Statement) -> list[tuple[Statement, DatabaseError]]:
+        try:
+            await tx.ask(Step(statement.text, [None] * (statement.placeholders + 1)), statement.start)
+        except DatabaseError as error:
+            return [(statement, error)] if error.sqlstate == SYNTAX_ERROR else []
+        return []
+
+    return list(chain(*await together(map(errors_of, filter(is_definition, tx.checked.statements)))))
 
 
 async def _drop(tx: Transaction, clause: Span) -> Notes:
@@ -186,6 +214,10 @@ async def _alter_table(tx: Transaction, clause: Span) -> Notes:
     if clause.has("ADD") and await tx.fetch(DOMAINS, names):  # A domain's checks are run on every row.
         work = max(work, Work.MAYBE_REWRITE)
     yield f"ALTER TABLE {label}: {BLOCKS[blocks]}. {WORK[work]}"
+    if oid and blocks and work and await tx.fetch(IS_LARGE, oid):
+        for action, (_, own) in zip(clause.split(","), verdicts, strict=False):
+            if own and (way := _gentler(action)):
+                yield f"To avoid that: {way}."
     for action in clause.split(","):
         if oid and (kind := action.take("DROP CONSTRAINT", "DROP COLUMN", "DROP")):
             action.take("IF EXISTS")

@@ -1,6 +1,6 @@
 """Decides how a write can be previewed, and does it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import chain
 
@@ -8,10 +8,16 @@ from kingbase_mcp.access import Mode
 from kingbase_mcp.engines.postgres.database import BEGIN_READ, Postgres, PostgresChecked
 from kingbase_mcp.engines.postgres.guard.guard import Guard
 from kingbase_mcp.engines.postgres.writes.counting import uncounted
-from kingbase_mcp.engines.postgres.writes.definitions import describe_all
-from kingbase_mcp.engines.postgres.writes.losses import destroys, losses_of, read_whole
+from kingbase_mcp.engines.postgres.writes.definitions import describe_all, syntax_errors
+from kingbase_mcp.engines.postgres.writes.losses import Losses, destroys, losses_of, read_whole
 from kingbase_mcp.engines.postgres.writes.reach import Event, Reach, Route, Target, find_reach
 from kingbase_mcp.engines.postgres.writes.recording import enter_recording
+from kingbase_mcp.engines.postgres.writes.rehearsal import (
+    Rehearsal,
+    is_rehearsable,
+    leaves_new_code_idle,
+    rehearse,
+)
 from kingbase_mcp.engines.postgres.writes.restore import PostgresRows
 from kingbase_mcp.engines.postgres.writes.survey import Survey, survey, too_large
 from kingbase_mcp.engines.postgres.writes.tables import Tables
@@ -24,6 +30,7 @@ from kingbase_mcp.engines.writing import (
     is_definition,
     left_by_undo,
     obstacle_to_undo,
+    raise_errors,
 )
 from kingbase_mcp.errors import Failure
 from kingbase_mcp.model.changes import Basis, Change, Effects
@@ -35,6 +42,8 @@ from kingbase_mcp.sql.syntax import Syntax, words
 
 IS_COUNTING = "SELECT current_setting('track_counts') = 'on' OR current_setting('is_superuser') = 'on'"
 ESCAPES = "a function, trigger or foreign table on its way could act outside the transaction"
+LASTING = "a rollback might not undo all of it"
+UNJUDGED = "it defines code or alters a sequence, which a rollback might not undo"
 _CODE = words("FUNCTION PROCEDURE ROUTINE PACKAGE AGGREGATE OPERATOR CAST EXTENSION FOREIGN")
 # Sequences ignore a rollback, and code that the same call defines or enables has not been judged.
 _UNSAFE_DEFINITIONS = (
@@ -53,14 +62,23 @@ async def preview(
             return Effects(
                 notes=await describe_session(tx, checked.signalled_pid), basis=Basis.NONE, no_undo=HAS_DDL
             )
-        notes = await describe_all(tx)
+        errors = await syntax_errors(tx)
+        described = [] if errors else await describe_all(tx)
         found = await survey(tx, is_plannable, await targets_of(tx, undo))
         large = await too_large(tx, found, limit)
-        if large or not _needs_trial(found, statements):
-            notes += ["There was no trial run, because it is too large."] if large else []
+        if large or not (any(map(is_definition, statements)) or _needs_trial(found, statements)):
+            raise_errors(errors, statements)
+            notes = _flat(described) + ["There was no trial run, because it is too large."] * bool(large)
             return await _without_trial(database, tx, found, large, undo, notes)
     # The guard needs a connection too, and the pool may have only one.
-    if obstacle := await _obstacle(guard, checked, found.reach, tx.dialect.syntax):
+    obstacle = await _obstacle(guard, checked, found.reach, tx.dialect.syntax)
+    rehearsal = await _rehearsal(database, checked, obstacle)
+    raise_errors(errors, statements)
+    notes = _flat(described if rehearsal.stopped else rehearsal.notes)
+    is_settled = not rehearsal.stopped and all(map(is_definition, statements))
+    if is_settled or not _needs_trial(found, statements):
+        notes += [] if is_settled else [f"There was no trial run, because {rehearsal.stopped}."]
+    elif obstacle:
         notes.append(f"There was no trial run, because {obstacle}.")
     elif effects := await _try(database, checked, found, undo):
         effects.notes += notes
@@ -68,7 +86,23 @@ async def preview(
     else:
         notes.append("A trial run was stopped and rolled back, since it held its locks past LOCK_TIMEOUT_MS.")
     async with transaction(database, checked, settings.statement_timeout_ms, BEGIN_READ) as tx:
-        return await _without_trial(database, tx, found, None, undo, notes)
+        return await _without_trial(database, tx, found, None, undo, notes, rehearsal)
+
+
+async def _rehearsal(database: Postgres, checked: PostgresChecked, obstacle: str) -> Rehearsal:
+    statements = checked.statements
+    if obstacle and not (obstacle is UNJUDGED and leaves_new_code_idle(statements)):
+        return Rehearsal(stopped=obstacle)
+    if checked.file_rows or not (
+        any(map(is_definition, statements)) and all(map(is_rehearsable, statements))
+    ):
+        return Rehearsal(stopped=LASTING)
+    return await rehearse(database, checked)
+
+
+def _flat(notes: Iterable[Sequence[str]]) -> list[str]:
+    """What several statements say alike is said once."""
+    return list(chain.from_iterable(dict.fromkeys(map(tuple, notes))))
 
 
 async def may_plan(database: Postgres, guard: Guard, checked: PostgresChecked) -> bool:
@@ -117,11 +151,9 @@ async def _obstacle(guard: Guard, checked: PostgresChecked, reach: Reach, syntax
         if statement.level is Mode.ADMIN
     ]
     # Whether KingbaseES rolls DDL back in its other modes is not documented.
-    if code and (
-        syntax.family not in ("pg", "oracle") or any(each.has(*_UNSAFE_DEFINITIONS) for each in code)
-    ):
-        return "a rollback might not undo all of it"
-    return ""
+    if code and syntax.family not in ("pg", "oracle"):
+        return LASTING
+    return UNJUDGED if any(each.has(*_UNSAFE_DEFINITIONS) for each in code) else ""
 
 
 async def _try(
@@ -152,6 +184,7 @@ async def _without_trial(
     large: Effects | None,
     undo: Undo | None,
     notes: list[str],
+    rehearsal: Rehearsal | None = None,
 ) -> Effects:
     reach, statements, tables = found.reach, tx.checked.statements, Tables(tx)
     effects = large or Effects(found.estimates, basis=Basis.ESTIMATED if found.estimates else Basis.NONE)
@@ -161,8 +194,12 @@ async def _without_trial(
         effects = Effects([edit.as_change() for edit in edits], basis=Basis.COUNTED)
     elif not large and len(statements) == 1 and statements[0].verb == "INSERT" and found.plans[0].is_listed:
         effects.basis = Basis.LISTED if found.plans[0].only_target and not notes else effects.basis
-    await _add_losses(tx, tables, effects)
-    effects.counts_losses = _has_exact_losses(statements) and not (reach.may_destroy or reach.is_open)
+    effects.was_rehearsed = bool(rehearsal and not rehearsal.stopped)
+    await _add_losses(tx, tables, effects, rehearsal.losses if rehearsal and effects.was_rehearsed else None)
+    is_exact = effects.was_rehearsed or _has_exact_losses(statements)
+    effects.counts_losses = is_exact and not (reach.may_destroy or reach.is_open)
+    if not is_exact:
+        notes.append("WARNING: each statement was judged as if it came first, so it may destroy other rows.")
     foreign = [each.table for each in reach.tables(Event.ROWS) if each.kind == "f"]
     [(counting,)] = await tx.fetch(IS_COUNTING)
     effects.uncounted = effects.uncounted or uncounted(found, foreign, counting == "t")
@@ -178,9 +215,11 @@ async def _without_trial(
     return attribute(tx.checked, effects)
 
 
-async def _add_losses(tx: Transaction, tables: Tables, effects: Effects) -> None:
-    statements = [each for each in tx.checked.statements if is_definition(each) and destroys(each)]
-    losses = await together(losses_of(tx, tables, statement, lock=False) for statement in statements)
+async def _add_losses(tx: Transaction, tables: Tables, effects: Effects, losses: list[Losses] | None) -> None:
+    """Counts them, unless they are given."""
+    if losses is None:
+        statements = [each for each in tx.checked.statements if is_definition(each) and destroys(each)]
+        losses = await together(losses_of(tx, tables, statement, lock=False) for statement in statements)
     effects.uncounted = next(filter(None, (each.uncounted for each in losses)), "")
     lost = list(chain.from_iterable(each.changes for each in losses))
     if lost and all(statement.verb == "TRUNCATE" for statement in tx.checked.statements):

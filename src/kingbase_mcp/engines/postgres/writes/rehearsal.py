@@ -1,0 +1,141 @@
+"""Runs DDL one statement at a time and rolls it back, to find its errors and judge each on what went before.
+
+Nobody has agreed to it yet, so it gives up as soon as it would wait for a lock or hold one for long.
+"""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from kingbase_mcp.engines.postgres.database import LOWER_LIMIT, Postgres, PostgresChecked
+from kingbase_mcp.engines.postgres.wire.protocol import SYNC, Step
+from kingbase_mcp.engines.postgres.wire.session import lowest
+from kingbase_mcp.engines.postgres.writes.definitions import describe, runs_alone
+from kingbase_mcp.engines.postgres.writes.losses import Losses, destroys, losses_of
+from kingbase_mcp.engines.postgres.writes.tables import Tables
+from kingbase_mcp.engines.postgres.writes.transaction import Transaction, transaction
+from kingbase_mcp.engines.writing import MOST_ERRORS, NO_ROWS, fills_table, is_definition, raise_errors
+from kingbase_mcp.errors import DatabaseError
+from kingbase_mcp.sql.references import References
+from kingbase_mcp.sql.statements import Statement
+from kingbase_mcp.sql.subjects import ROUTINES, on_existing_tables, subject_of
+
+LOCK_WAIT_MS, STATEMENT_MS = 100, 500
+SLOW = "it would hold its locks too long"
+_STOPPED = {
+    "55P03": "a table that it needs is in use",
+    "40P01": "a table that it needs is in use",
+    "57014": SLOW,
+    "25001": "it cannot be rolled back",
+}
+_KINDS = (
+    *("TABLE", "INDEX", "VIEW", "MATERIALIZED VIEW", "TYPE", "DOMAIN", "SCHEMA", "SEQUENCE", "TRIGGER"),
+    *("POLICY", "RULE", "STATISTICS", "ROLE", "USER", "DEFAULT PRIVILEGES", *ROUTINES),
+)
+_RUN_NO_CODE = ("TRIGGER", "VIEW", "POLICY", "RULE", *ROUTINES)
+_ONLY_NAMING = ("COMMENT", "GRANT", "REVOKE")
+
+
+@dataclass
+class Rehearsal:
+    notes: list[list[str]] = field(default_factory=list)
+    """For each statement that was described."""
+    losses: list[Losses] = field(default_factory=list)
+    stopped: str = ""
+    """Why it did not reach the end."""
+
+
+def is_rehearsable(statement: Statement) -> bool:
+    """A rollback undoes all that it does, and it runs no code that it does not name."""
+    if not is_definition(statement) or statement.verb in _ONLY_NAMING:
+        return True
+    subject, words = subject_of(statement), statement.span()
+    if runs_alone(statement) or words.has("RESTART", "VALIDATE CONSTRAINT"):
+        return False
+    if (subject.verb, subject.kind) == ("ALTER", "SEQUENCE"):
+        return bool(subject.rest and subject.rest.key in ("OWNER", "OWNED", "RENAME"))
+    if words.has("NEXTVAL") and (
+        _fills(statement) or (subject.verb == "ALTER" and words.has("ADD", "USING"))
+    ):
+        return False
+    return subject.kind in _KINDS or statement.verb == "TRUNCATE"
+
+
+def leaves_new_code_idle(statements: Sequence[Statement]) -> bool:
+    """The guard has not judged the routines that a call defines, so none of them may run in a trial."""
+    if not all(is_definition(each) and each.verb != "TRUNCATE" and not _fills(each) for each in statements):
+        return False
+    new, replaces = set[str](), False
+    for statement, is_old in zip(statements, on_existing_tables(statements), strict=True):
+        subject = subject_of(statement)
+        if subject.kind in ROUTINES and subject.verb != "DROP":
+            language = statement.span().after("LANGUAGE").take_node().name.lower()
+            if language not in ("", "sql", "plpgsql"):  # Creating it loads a library.
+                return False
+            new.update(name.name for name in (*subject.names, *filter(None, [subject.new_name])))
+            replaces |= subject.replaces or (subject.verb == "ALTER" and not statement.span().has("OWNER TO"))
+        elif subject.verb in ("CREATE", "ALTER") and subject.kind not in _RUN_NO_CODE:
+            calls_new_code = not new.isdisjoint(References.in_statement(statement).calls)
+            # An index, a check or a default that is there already may call what was replaced.
+            if calls_new_code or (replaces and is_old):
+                return False
+    return True
+
+
+def _fills(statement: Statement) -> bool:
+    subject = subject_of(statement)
+    is_filled = (subject.verb, subject.kind) == ("CREATE", "MATERIALIZED VIEW") or (
+        fills_table(statement) and bool(statement.span().find("AS"))
+    )
+    return is_filled and not statement.span().has("WITH NO DATA")
+
+
+async def rehearse(database: Postgres, checked: PostgresChecked) -> Rehearsal:
+    """Raises the errors of its statements."""
+    rehearsal, errors = Rehearsal(), list[tuple[Statement, DatabaseError]]()
+    statements, limit_ms = checked.statements, database.settings.lock_timeout_ms
+    async with transaction(database, checked, 2 * limit_ms) as tx:
+        tx.connection.needs_reset = tx.connection.tainted = True
+        await tx.run(tx.as_ourselves(), tx.own(LOWER_LIMIT, "lock_timeout", LOCK_WAIT_MS))
+        try:
+            async with asyncio.timeout(limit_ms / 1000):
+                for statement, is_old in zip(statements, on_existing_tables(statements), strict=True):
+                    if error := await _rehearse(tx, statement, is_old and not errors, rehearsal):
+                        errors.append((statement, error))
+                    if len(errors) == MOST_ERRORS:
+                        break
+        except TimeoutError:
+            rehearsal.stopped = SLOW
+        except DatabaseError as error:
+            if error.sqlstate not in _STOPPED:
+                raise
+            rehearsal.stopped = _STOPPED[error.sqlstate]
+    raise_errors(errors, statements)
+    return rehearsal
+
+
+async def _rehearse(
+    tx: Transaction, statement: Statement, describes: bool, rehearsal: Rehearsal
+) -> DatabaseError | None:
+    if is_definition(statement):
+        if describes:
+            rehearsal.notes.append(await describe(tx, statement))
+        if destroys(statement):
+            rehearsal.losses.append(await losses_of(tx, Tables(tx), statement, lock=False))
+    try:
+        await tx.run(
+            Step("SAVEPOINT rehearsing"),
+            tx.as_ourselves(),
+            tx.own(LOWER_LIMIT, "statement_timeout", STATEMENT_MS),
+            *tx.as_caller(statement.start),
+            SYNC,
+            Step(statement.text, tx.checked.params, budget=NO_ROWS),
+            Step(f"SET LOCAL statement_timeout = {lowest(tx.dialect, 'statement_timeout', tx.timeout_ms)}"),
+            Step("RELEASE SAVEPOINT rehearsing"),
+        )
+    except DatabaseError as error:
+        if error.sqlstate in _STOPPED:
+            raise
+        await tx.run(Step("ROLLBACK TO SAVEPOINT rehearsing"))
+        return error
+    return None

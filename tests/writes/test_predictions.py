@@ -1,0 +1,98 @@
+"""A preview of DDL says what the real run will do."""
+
+import pytest
+
+from tests.writes.shop import confirm, preview
+
+DDL = "kb_execute_ddl"
+
+
+def test_what_is_bound_to_fail_fails_in_the_preview(shop):
+    cases = {
+        "ALTER TABLE items ADD x int NOT NULL": "null",
+        "CREATE VIEW v AS SELECT nope FROM items": "nope",
+        "CREATE UNIQUE INDEX u ON items (stock)": "unique",
+        "DROP TABLE nothing": "nothing",
+    }
+    if not shop.is_sqlite:
+        cases |= {"ALTER TABLE orders ALTER total TYPE bigint": "view", "DROP TABLE orders": "large_orders"}
+    with shop.serve() as client:
+        for sql, phrase in cases.items():
+            assert phrase in client.error(DDL, sql=sql).lower()
+
+
+def test_each_statement_is_judged_on_what_the_earlier_ones_left(shop):
+    shop.run("CREATE TABLE live (a int)")
+    sql = "ALTER TABLE live RENAME TO old; ALTER TABLE items RENAME TO live; DROP TABLE live"
+    text = preview(shop, sql, DDL)
+    assert "live: 100 destroyed" in text and "Dropped: table live (was items)" in text
+    assert "100 rows" in next(line for line in text.split("\n") if line.startswith("DROP TABLE live"))
+    with shop.serve() as client:
+        assert "100 rows affected" in confirm(client, sql, DDL).text
+
+
+def test_all_errors_are_listed(shop):
+    sql = """CREATE TABLE a (x int); CREATE TABLE b (x int,); CREATE INDEX i ON a (x);
+        ALTER TABLE gone ADD y int; INSERT INTO a (z) VALUES (1)"""
+    with shop.serve() as client:
+        lines = client.error(DDL, sql=sql).split("\n")
+        assert lines[0].startswith("3 of 5 statements fail"), lines
+        assert [line[0] for line in lines[1:4]] == ["2", "4", "5"]
+        assert "At least 20 of 30" in client.error(DDL, sql="DROP TABLE gone;" * 30)
+    assert "a" not in shop.contents()
+
+
+def test_a_long_script_is_summed_up(shop):
+    sql = "".join(
+        f"CREATE TABLE t{n} (a int); ALTER TABLE t{n} ADD b int; CREATE INDEX i{n} ON t{n} (a);"
+        for n in range(40)
+    )
+    sql += "DROP TABLE t0; ALTER TABLE items ADD c int"
+    with shop.serve() as client:
+        text = client.ok(DDL, sql=sql)
+        assert "succeeded" in text and "Created: table t1, t2" in text and len(text) < 1000
+        assert "Altered: table items" in client.ok(DDL, sql=sql, confirmed=True)
+
+
+def test_the_routines_that_would_break_are_named(pg):
+    pg.run("""CREATE FUNCTION in_stock() RETURNS bigint LANGUAGE sql AS 'SELECT sum(stock) FROM items';
+        CREATE FUNCTION unrelated(stock int) RETURNS int LANGUAGE sql AS 'SELECT stock -- items'""")
+    for sql in (
+        "ALTER TABLE items RENAME stock TO n",
+        "ALTER TABLE items DROP COLUMN stock",
+        "DROP TABLE items",
+    ):
+        assert "may break: public.in_stock." in preview(pg, sql, DDL)
+    assert "may break" not in preview(pg, "ALTER TABLE items RENAME id TO n", DDL)
+
+
+def test_who_gains_what(pg):
+    role = pg.value("SELECT current_user")
+    with pg.serve() as client:
+        text = client.ok(DDL, sql="GRANT ALL ON items TO PUBLIC")
+        assert "WARNING: every role, present or future, gains ALL ON items." in text
+        assert f"WARNING: {role} gains every right" in client.ok(DDL, sql=f"ALTER ROLE {role} SUPERUSER")
+        assert "gains" not in client.ok(DDL, sql="REVOKE GRANT OPTION FOR ALL ON items FROM PUBLIC")
+
+
+def test_a_large_table_gets_the_form_that_does_not_block(pg):
+    sql = "ALTER TABLE items ADD CHECK (stock >= 0)"
+    assert "To avoid" not in preview(pg, sql, DDL)
+    pg.run("UPDATE pg_class SET reltuples = 1e6 WHERE oid = 'items'::regclass")
+    assert "To avoid that: add the constraint as NOT VALID" in preview(pg, sql, DDL)
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "ALTER TABLE items ADD n int DEFAULT nextval('s')",
+        "{} ALTER TABLE items ADD n int DEFAULT bump()",
+        "{} CREATE VIEW v AS SELECT bump(); CREATE MATERIALIZED VIEW m AS TABLE v",
+        "{} CREATE DOMAIN d AS int CHECK (bump() > 0); ALTER TABLE items ALTER stock TYPE d",
+    ],
+)
+def test_what_would_outlast_a_rollback_is_not_tried(pg, sql):
+    pg.run("CREATE SEQUENCE s")
+    bump = "CREATE FUNCTION bump() RETURNS int8 LANGUAGE sql AS $$SELECT setval('s', 50)$$;"
+    assert "no trial run" in preview(pg, sql.format(bump), DDL)
+    assert pg.value("SELECT nextval('s')") == "1"
