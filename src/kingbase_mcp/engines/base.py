@@ -52,6 +52,8 @@ class Checked:
     """A function that it calls may have an effect that outlasts a rollback, even when it is only planned."""
     advice: str = ""
     """Another way forward than a higher mode."""
+    undoes: str | None = None
+    """The id of the DDL that it takes back."""
     file_rows: FileRows | None = None
     notes: tuple[str, ...] = ()
     """What a reader of its rows has to know. `query` adds them to the notices."""

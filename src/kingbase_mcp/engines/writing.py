@@ -15,6 +15,7 @@ from kingbase_mcp.model.result import Budget
 from kingbase_mcp.sql.commands import ADMINISTRATION
 from kingbase_mcp.sql.references import References
 from kingbase_mcp.sql.statements import Statement
+from kingbase_mcp.sql.subjects import Subject, subject_of
 
 ALONE = "cannot run in a transaction"
 DDL_TIMEOUT_ADVICE = "It ran past DDL_TIMEOUT_MS or was cancelled."
@@ -99,6 +100,23 @@ def raise_errors(errors: Sequence[tuple[Statement, DatabaseError]], statements: 
                 " ".join(f"{statements.index(statement) + 1}. {start}: {error.message[:200]}".split())
             )
         raise failure
+
+
+def reversible(statements: Sequence[Statement]) -> tuple[Subject, str] | None:
+    """For a call that only drops one table or one column, or replaces a view or routine. With the column."""
+    subject = subject_of(statements[0]) if len(statements) == 1 else Subject()
+    if len(subject.names) != 1 or (subject.verb != "CREATE" and statements[0].span().has("CASCADE")):
+        return None
+    if (subject.verb, subject.kind) == ("DROP", "TABLE"):
+        return subject, ""
+    if subject.replaces and subject.kind in ("VIEW", "FUNCTION", "PROCEDURE"):
+        return subject, ""
+    action = subject.rest if (subject.verb, subject.kind) == ("ALTER", "TABLE") else None
+    if action and not action.find(",") and action.take("DROP") and not action.take("CONSTRAINT"):
+        action.take("COLUMN")
+        action.take("IF EXISTS")
+        return subject, action.take_node().name
+    return None
 
 
 def obstacle_to_undo(layout: Layout, change: Change) -> str:

@@ -3,9 +3,13 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from typing import TYPE_CHECKING
 
 from kingbase_mcp.model.images import Pair, Recording, RowImage, TableImages, match
 from kingbase_mcp.model.result import Result
+
+if TYPE_CHECKING:  # Start-up has no use for it.
+    from kingbase_mcp.model.reversal import Reversal
 
 SAMPLED_TABLES = 3
 SAMPLED_ROWS = 3
@@ -88,6 +92,8 @@ class Effects:
     uncounted: str = ""
     """Why it changes rows that no count covers."""
     recording: Recording | None = None
+    reversal: "Reversal | None" = None
+    """For DDL that can be undone. The recording's script is made from it."""
     no_undo: str = ""
     """Why it cannot be undone."""
     undo_leaves: list[str] = field(default_factory=list)
@@ -97,6 +103,11 @@ class Effects:
     def rows(self) -> int:
         """The statements' own counts cover what is counted in no table, such as a foreign one."""
         return max(sum(change.rows for change in self.changes), sum(map(tagged_rows, self.results)))
+
+    @property
+    def only_destroys(self) -> bool:
+        """No row is inserted, updated or deleted, as by a cascade."""
+        return self.rows == sum(change.destroyed for change in self.changes)
 
 
 def summed(changes: Iterable[Change]) -> list[Change]:

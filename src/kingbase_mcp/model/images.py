@@ -106,6 +106,8 @@ class Recording:
     context: dict[str, str] = field(default_factory=dict)
     """The engine's own: the transaction's id, and the settings that decide how values are spelled."""
     rewrites: Rewrites = field(default_factory=dict)
+    script: str = ""
+    """For DDL, in place of `tables`: the SQL that takes it back."""
 
     def follow(self, rewrites: Rewrites) -> None:
         """Expects its rows as the undo of a later write left them, since that is no later work."""

@@ -20,6 +20,7 @@ from kingbase_mcp.writes.approvals import APPROVAL_SECONDS, Approvals
 from kingbase_mcp.writes.binding import PreviewedChanges
 from kingbase_mcp.writes.history import BrokenPromise, History, undo_id_for
 from kingbase_mcp.writes.journal import JournalError
+from kingbase_mcp.writes.reversals import check_script, write_script
 from kingbase_mcp.writes.summary import gains, net_effect
 
 UNCHANGED = "Nothing was changed."
@@ -53,6 +54,10 @@ class WriteFlow:
                 return call.table(await self._history.listing(call))
             undo = await self._history.undo_of(call, name)
             call.statement = f"UNDO {undo.id}"
+            if undo.recording.script:
+                return await self._write(
+                    call, await check_script(call.engine, undo), confirmed, is_all_rows=False
+                )
             return await self._write(call, undo, confirmed, is_all_rows=True)
         except JournalError as error:
             raise Refusal(f"Nothing can be undone, because {error}.") from None
@@ -150,6 +155,7 @@ class WriteFlow:
             effects.notes[:0] = [*gains(write.statements), *heading, *(f"- {line}" for line in summary)]
         call.rows = None if effects.basis is Basis.NONE else effects.rows
         call.relations.update(change.whole_table for change in effects.changes)
+        write_script(effects, call.engine)
         learned = self._broken_promises.pop(_key(call, write), "")
         effects.no_undo = await self._history.obstacle(effects) or learned
         call.detail(effects=effects)
@@ -165,6 +171,7 @@ class WriteFlow:
             call.relations.update(change.whole_table for change in effects.changes)
             if breach := promise.breach(effects, limit, by_person):
                 raise Refusal(f"{'Rolled back' if is_atomic else 'Not run'}: {breach}. {UNCHANGED}")
+            write_script(effects, call.engine)
             call.undo_id = self._history.note(call, write, effects, promise.promises_undo)
             call.wrote, call.outcome = True, "unknown"
 

@@ -232,6 +232,7 @@ def _encode(recording: Recording) -> str:
         "context": recording.context,
         "rewrites": recording.rewrites,
         "tables": tables,
+        "script": recording.script,
     }
     return json.dumps(whole, separators=(",", ":"))
 
@@ -245,4 +246,4 @@ def _decode(text: str) -> Recording:
             [RowImage(tuple(values), place) for values, place in table[side]] for side in ("before", "after")
         )
         tables.append(TableImages(layout, before, after, table["only_updates"], table["by_trigger"]))
-    return Recording(tables, whole["database"], whole["context"])
+    return Recording(tables, whole["database"], whole["context"], script=whole.get("script", ""))

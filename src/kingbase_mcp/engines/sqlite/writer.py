@@ -28,6 +28,7 @@ from kingbase_mcp.engines.sqlite.pool import STEPS_BETWEEN_CHECKS
 from kingbase_mcp.engines.sqlite.recording import Recorder
 from kingbase_mcp.engines.sqlite.relations import Estimator
 from kingbase_mcp.engines.sqlite.restore import SqliteRows
+from kingbase_mcp.engines.sqlite.reversing import reversal_of
 from kingbase_mcp.engines.sqlite.values import collect
 from kingbase_mcp.engines.undo import OTHER_DATABASE, Restorer, conflict, was_committed
 from kingbase_mcp.engines.writing import (
@@ -164,6 +165,7 @@ class SqliteWriter(Writer):
         connection.execute(f"PRAGMA foreign_keys = {not rebuilds}")
         connection.execute("BEGIN IMMEDIATE")
         orphans = _orphans(connection) if rebuilds else 0
+        reversal = reversal_of(connection, checked.statements)
         most = inf if limit is None else far_over(limit, Basis.COUNTED)
         recorder, results = Recorder(connection, checked, sampling, most), []
         errors: list[tuple[Statement, DatabaseError]] = []
@@ -202,7 +204,11 @@ class SqliteWriter(Writer):
                 "Rows would be left referring to rows that are gone.",
                 hint="In a rebuild, or with foreign_keys off, nothing cascades. Delete in another call.",
             )
-        return attribute(checked, recorder.finish(results, self._identity))
+        effects = recorder.finish(results, self._identity)
+        # The script does not bring back what a cascade deletes.
+        if reversal and effects.only_destroys:
+            effects.reversal, effects.recording = reversal, Recording([], self._identity)
+        return attribute(checked, effects)
 
     async def _on_thread(
         self, work: Callable[[sqlite3.Connection], T], timeout_ms: int, timeout_advice: str = ""

@@ -34,7 +34,7 @@ from kingbase_mcp.engines.writing import (
 )
 from kingbase_mcp.errors import Failure
 from kingbase_mcp.model.changes import Basis, Change, Effects
-from kingbase_mcp.model.images import HAS_DDL, MOST_CAPTURED_ROWS, TOO_LARGE, TableImages, Undo
+from kingbase_mcp.model.images import HAS_DDL, MOST_CAPTURED_ROWS, TOO_LARGE, Recording, TableImages, Undo
 from kingbase_mcp.sql.redaction import mask_secrets
 from kingbase_mcp.sql.references import References
 from kingbase_mcp.sql.statements import Statement
@@ -212,6 +212,8 @@ async def _without_trial(
         effects.no_undo or effects.uncounted or ("" if counting == "t" else "track_counts is off")
     )
     await _predict_undo(tx, tables, reach, effects, is_open)
+    if rehearsal and rehearsal.reversal:
+        effects.reversal, effects.recording = rehearsal.reversal, Recording([], "")
     return attribute(tx.checked, effects)
 
 

@@ -12,6 +12,7 @@ from kingbase_mcp.engines.postgres.writes.capture import Capture, Captured, Hint
 from kingbase_mcp.engines.postgres.writes.counting import CountedRun
 from kingbase_mcp.engines.postgres.writes.losses import read_whole
 from kingbase_mcp.engines.postgres.writes.restore import PostgresRows
+from kingbase_mcp.engines.postgres.writes.reversing import Reverser
 from kingbase_mcp.engines.postgres.writes.survey import Survey
 from kingbase_mcp.engines.postgres.writes.tables import Part, Tables
 from kingbase_mcp.engines.postgres.writes.transaction import Transaction, together, transaction
@@ -57,6 +58,7 @@ class Recorder:
         self._spelling = spelling_of(tx.dialect)
         self._second: asyncio.Future[Transaction] | None = None
         self._restorer: Restorer | None = None
+        self._reverser = Reverser(tx)
         self._by_trigger: Mapping[str, bool] = {}
 
     async def write(self, undo: Undo | None, budget: Budget) -> Effects:
@@ -72,6 +74,7 @@ class Recorder:
         )
         tx.connection.tainted = bool(is_lasting)
         await self.run.start()
+        await self._reverser.look(lock=True)
         if not undo:
             await self.run.run_statements(budget)
             return await self.run.finish()
@@ -121,6 +124,9 @@ class Recorder:
             context = self._spelling | {"txid": self.run.txid, "schema": tx.checked.schema or ""}
             effects.recording = Recording(self._whole_tables(wanted, parts), str(identity), context)
             effects.undo_leaves = left_by_undo(tx.checked.statements, staying, undone)
+        elif effects.only_destroys and (reversal := await self._reverser.reversal()):
+            effects.reversal = reversal
+            effects.recording = Recording([], str(identity), {"txid": self.run.txid})
         if self._restorer:
             self._restorer.annotate(effects)
 

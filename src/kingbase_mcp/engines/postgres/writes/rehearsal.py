@@ -12,10 +12,12 @@ from kingbase_mcp.engines.postgres.wire.protocol import SYNC, Step
 from kingbase_mcp.engines.postgres.wire.session import lowest
 from kingbase_mcp.engines.postgres.writes.definitions import describe, runs_alone
 from kingbase_mcp.engines.postgres.writes.losses import Losses, destroys, losses_of
+from kingbase_mcp.engines.postgres.writes.reversing import Reverser
 from kingbase_mcp.engines.postgres.writes.tables import Tables
 from kingbase_mcp.engines.postgres.writes.transaction import Transaction, transaction
 from kingbase_mcp.engines.writing import MOST_ERRORS, NO_ROWS, fills_table, is_definition, raise_errors
 from kingbase_mcp.errors import DatabaseError
+from kingbase_mcp.model.reversal import Reversal
 from kingbase_mcp.sql.references import References
 from kingbase_mcp.sql.statements import Statement
 from kingbase_mcp.sql.subjects import ROUTINES, on_existing_tables, subject_of
@@ -41,6 +43,7 @@ class Rehearsal:
     notes: list[list[str]] = field(default_factory=list)
     """For each statement that was described."""
     losses: list[Losses] = field(default_factory=list)
+    reversal: Reversal | None = None
     stopped: str = ""
     """Why it did not reach the end."""
 
@@ -99,11 +102,13 @@ async def rehearse(database: Postgres, checked: PostgresChecked) -> Rehearsal:
         await tx.run(tx.as_ourselves(), tx.own(LOWER_LIMIT, "lock_timeout", LOCK_WAIT_MS))
         try:
             async with asyncio.timeout(limit_ms / 1000):
+                await (reverser := Reverser(tx)).look(lock=False)
                 for statement, is_old in zip(statements, on_existing_tables(statements), strict=True):
                     if error := await _rehearse(tx, statement, is_old and not errors, rehearsal):
                         errors.append((statement, error))
                     if len(errors) == MOST_ERRORS:
                         break
+                rehearsal.reversal = None if errors else await reverser.reversal()
         except TimeoutError:
             rehearsal.stopped = SLOW
         except DatabaseError as error:

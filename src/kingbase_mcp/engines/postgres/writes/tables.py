@@ -155,7 +155,7 @@ class Tables:
             records = [record(row.values) for row in lookup.rows]
             return f"{whole_row} IN (SELECT CAST(v.r AS text) FROM {values})", [records]
         tests = (
-            f"t.{self.quote(table.columns[own])} {self._equals(like, theirs)} "
+            f"t.{self.quote(table.columns[own])} {self.equals(like, theirs)} "
             f"(v.r).{self.quote(like.columns[theirs])}"
             for own, theirs in zip(lookup.columns, lookup.like_columns, strict=True)
         )
@@ -170,7 +170,7 @@ class Tables:
     def _columns(self, layout: Layout) -> str:
         return ", ".join(f"t.{self.quote(column)}" for column in layout.columns)
 
-    def _equals(self, layout: PostgresLayout, column: int) -> str:
+    def equals(self, layout: PostgresLayout, column: int) -> str:
         schema = layout.equality.get(column)
         return f"OPERATOR({self.quote(schema)}.=)" if schema else "="
 

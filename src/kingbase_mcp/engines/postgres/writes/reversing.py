@@ -1,0 +1,181 @@
+"""Notes, inside its transaction, what a DROP TABLE, a DROP COLUMN or a CREATE OR REPLACE does away with."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from kingbase_mcp.engines.postgres.catalog.objects import PostgresSchemaReader
+from kingbase_mcp.engines.postgres.database import Query
+from kingbase_mcp.engines.postgres.dialect import Dialect
+from kingbase_mcp.engines.postgres.wire.protocol import Step
+from kingbase_mcp.engines.postgres.writes import objects
+from kingbase_mcp.engines.postgres.writes.losses import losses_of, read_whole
+from kingbase_mcp.engines.postgres.writes.tables import Part, Tables, record
+from kingbase_mcp.engines.postgres.writes.transaction import Transaction, together
+from kingbase_mcp.engines.writing import reversible
+from kingbase_mcp.errors import DatabaseError
+from kingbase_mcp.model.images import RowImage
+from kingbase_mcp.model.objects import Definitions, SchemaObject
+from kingbase_mcp.model.result import Row
+from kingbase_mcp.model.reversal import Reversal, Transition, exactly_named, fingerprint
+from kingbase_mcp.model.schema import Name
+from kingbase_mcp.sql.quoting import quote_literal
+from kingbase_mcp.sql.subjects import Subject
+
+IS_PLAIN = """
+SELECT 1 FROM pg_class c WHERE oid = $1 AND relkind = 'r' AND relpersistence <> 't' AND reloftype = 0
+  AND NOT EXISTS (SELECT 1 FROM pg_inherits WHERE c.oid IN (inhrelid, inhparent))
+"""
+SEQUENCES = """
+SELECT CAST(s.oid AS regclass) FROM pg_depend d JOIN pg_class s ON s.tableoid = d.classid AND s.oid = d.objid
+WHERE d.refclassid = s.tableoid AND d.refobjid = $1 AND s.relkind = 'S' AND d.deptype IN ('a', 'i')
+"""
+_HOLD_ROWS = ("table", "column", "sequence")
+"""What is created before the rows go in. Keys, triggers and policies come after them."""
+
+
+class Reverser:
+    """Call `look` before the statement, and `reversal` after it."""
+
+    def __init__(self, tx: Transaction) -> None:
+        self._tx, self._tables = tx, Tables(tx)
+        self._before: tuple[Name, Definitions] | None = None
+        self._column = ""
+        self._refill: list[str] = []
+        self._rows = 0
+
+    async def look(self, lock: bool) -> None:
+        """With `lock`, no row can change between this and the statement."""
+        found = reversible(self._tx.checked.statements)
+        if not found or self._tx.dialect.syntax.family not in ("pg", "oracle"):
+            return
+        subject, self._column = found
+        if subject.kind == "TABLE":
+            name = await self._look_at_rows(subject, lock)
+        else:
+            name = await self._home_of(subject)
+        with suppress(DatabaseError):  # The DDL may still run, without an undo.
+            if name and (before := await self._read(name)).objects:
+                self._before = name, before
+
+    async def reversal(self) -> Reversal | None:
+        if not self._before:
+            return None
+        name, before = self._before
+        after = await self._read(name)
+        kept = {each.key for each in after.objects}
+        gone = [each for each in before.objects if each.key not in kept]
+        is_derived = any(
+            each.kind == "sequence" or each.get("identity") or each.get("generated") for each in gone
+        )
+        if any(each.get("masked") for each in (*before.objects, *after.objects)) or (
+            self._column and is_derived
+        ):
+            return None
+        if fingerprint(before) == (left := fingerprint(after)):
+            return None
+        bare = [_nullable(each) if self._column else each for each in gone if each.kind in _HOLD_ROWS]
+        between = replace(after, objects=[*after.objects, *bare]) if self._refill else after
+        steps: list[str | Transition] = [
+            Transition(after, between),
+            *self._refill,
+            Transition(between, before),
+        ]
+        return Reversal(["SET search_path = ''", *steps], self._rows, name, left)
+
+    async def _home_of(self, subject: Subject) -> Name | None:
+        (name,) = subject.names
+        if schema := name.tree.qualifier(name.stop - 1):
+            return Name(schema, name.name)
+        found = await self._tx.try_query(self._tx.own("SELECT pg_catalog.current_schema()"), name.first.start)
+        return Name(found.rows[0][0], name.name) if found and found.rows[0][0] else None
+
+    async def _look_at_rows(self, subject: Subject, lock: bool) -> Name | None:
+        tx = self._tx
+        losses = await losses_of(tx, self._tables, tx.checked.statements[0], lock)
+        oid = await objects.find(tx, "to_regclass", subject.names[0])
+        if not oid or losses.uncounted or not await tx.fetch(IS_PLAIN, oid):
+            return None
+        part = (await self._tables.parts([oid]))[oid]
+        layout = part.layout
+        if (
+            layout.obstacle
+            or layout.hides_rows
+            or (rows := await read_whole(tx, self._tables, losses.changes)) is None
+        ):
+            return None
+        own = rows.get(oid, [])
+        if not self._column:
+            try:
+                self._refill = [*self._insert(part, own), *await self._sequence_values(oid)]
+            except DatabaseError:  # The account may not read a sequence.
+                return None
+        elif own:
+            if not layout.key or layout.columns.index(self._column) in layout.key:
+                return None
+            self._refill = [self._update(part, own)]
+        return Name(part.schema, part.name)
+
+    def _insert(self, part: Part, rows: Sequence[RowImage]) -> list[str]:
+        layout = part.layout
+        columns = [
+            self._tables.quote(name) for at, name in enumerate(layout.columns) if at not in layout.generated
+        ]
+        insert = (
+            f"INSERT INTO {part.table} ({', '.join(columns)}) "
+            f"{'OVERRIDING SYSTEM VALUE ' if layout.insert_only else ''}"
+            f"SELECT {', '.join(f'(v.r).{column}' for column in columns)} "
+            f"FROM {self._typed(part, [record(row.values) for row in rows])}"
+        )
+        return [insert] if rows else []
+
+    def _update(self, part: Part, rows: Sequence[RowImage]) -> str:
+        """The column comes back as the last. A domain may not allow NULL, so each record is whole."""
+        layout, quote = part.layout, self._tables.quote
+        at = layout.columns.index(self._column)
+        records = [
+            record([*row.values[:at], *row.values[at + 1 :], row.values[at]])
+            for row in rows
+            if row.values[at] is not None
+        ]
+        keys = {quote(layout.columns[key]): self._tables.equals(layout, key) for key in layout.key}
+        tests = (f"t.{name} {equals} (v.r).{name}" for name, equals in keys.items())
+        return (
+            f"UPDATE {part.table} t SET {quote(self._column)} = (v.r).{quote(self._column)} "
+            f"FROM {self._typed(part, records)} "
+            f"WHERE {' AND '.join(tests)}"
+        )
+
+    def _typed(self, part: Part, records: Sequence[str]) -> str:
+        """A subquery `v` whose column `r` has them as values of the table's row type."""
+        self._rows = len(records)
+        texts = ", ".join(quote_literal(text, self._tx.dialect.syntax) for text in records)
+        return f"(SELECT CAST(x AS {part.table}) AS r FROM unnest(ARRAY[{texts}]) x OFFSET 0) v"
+
+    async def _sequence_values(self, table: str) -> list[str]:
+        tx, statements = self._tx, []
+        for (name,) in await tx.fetch(SEQUENCES, table):
+            [(last, is_called)] = (await tx.ask(Step(f"SELECT last_value, is_called FROM {name}"))).rows
+            statements.append(
+                f"SELECT setval({quote_literal(name, tx.dialect.syntax)}, {last}, {is_called == 't'})"
+            )
+        return statements
+
+    async def _read(self, name: Name) -> Definitions:
+        tx = self._tx
+
+        async def fetch(*queries: Query) -> list[list[Row]]:
+            return [
+                each.rows for each in await together(tx.ask(tx.own(sql, *params)) for sql, params in queries)
+            ]
+
+        async def dialect() -> Dialect:
+            return tx.dialect
+
+        return exactly_named(await PostgresSchemaReader(fetch, dialect).named(name, ()), name)
+
+
+def _nullable(column: SchemaObject) -> SchemaObject:
+    return replace(
+        column, properties={label: text for label, text in column.properties.items() if label != "not null"}
+    )

@@ -1,0 +1,104 @@
+"""Undoing a dropped table or column, and a replaced view or routine. pg_dump judges the definitions."""
+
+import pytest
+
+from tests.schema.conftest import dump
+from tests.writes.shop import commit, confirm, undo
+
+DDL = "kb_execute_ddl"
+
+TABLE = r"""
+CREATE TABLE "A t" (
+  id serial PRIMARY KEY, parent int REFERENCES "A t", item int REFERENCES items, at timestamptz, x float8,
+  tags text[], note text NOT NULL DEFAULT 'n' CHECK (note <> ''));
+CREATE INDEX by_note ON "A t" (lower(note)); COMMENT ON COLUMN "A t".note IS 'why';
+GRANT SELECT ON "A t" TO PUBLIC;
+INSERT INTO "A t" VALUES (DEFAULT, 2, 1, now(), 0.1::float8 + 0.2, '{"a,b",NULL}', E'it''s \\ "x";\n/\n'),
+  (DEFAULT, NULL, NULL, NULL, 'NaN', '{}', '新');
+SELECT nextval('"A t_id_seq"');
+CREATE FUNCTION no_more() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';
+CREATE TRIGGER no_more BEFORE INSERT ON "A t" FOR EACH ROW EXECUTE PROCEDURE no_more();
+CREATE FUNCTION f(int) RETURNS int LANGUAGE sql AS 'SELECT 1'
+"""
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        'DROP TABLE "A t"',
+        'ALTER TABLE "A t" DROP COLUMN note',
+        "CREATE OR REPLACE VIEW large_orders AS SELECT *, 1 AS more FROM orders",
+        "CREATE OR REPLACE FUNCTION f(int) RETURNS int IMMUTABLE LANGUAGE sql AS 'SELECT 2'",
+    ],
+)
+def test_on_postgresql(pg, sql):
+    pg.run(TABLE)
+    before = dump(pg.database), pg.contents()
+    with pg.serve() as client:
+        assert "It can be undone" in client.ok(DDL, sql=sql)
+        name = commit(client, sql, DDL)
+        undo(client, name)
+        assert "undone already" in client.error("kb_undo", id=name)
+    assert (dump(pg.database), pg.contents()) == before
+    assert pg.value("""SELECT nextval('"A t_id_seq"')""") == "4"
+
+
+def test_identity_and_generated_columns_and_an_empty_table(pg, postgres):
+    if postgres.version < 12:
+        pytest.skip("needs generated columns")
+    pg.run("""CREATE TABLE g (id int GENERATED ALWAYS AS IDENTITY, n int GENERATED ALWAYS AS (id * 2) STORED);
+        INSERT INTO g DEFAULT VALUES; CREATE TABLE e (a int PRIMARY KEY)""")
+    before = dump(pg.database), pg.contents()
+    with pg.serve() as client:
+        for table in "ge":
+            undo(client, commit(client, f"DROP TABLE {table}", DDL))
+    assert (dump(pg.database), pg.contents()) == before
+    assert pg.value("INSERT INTO g DEFAULT VALUES RETURNING n") == "4"
+
+
+@pytest.mark.parametrize("sql", ["DROP TABLE t", "ALTER TABLE t DROP COLUMN v"])
+def test_on_sqlite(lite, sql):
+    lite.run("""CREATE TABLE t (id INTEGER PRIMARY KEY AUTOINCREMENT, v DEFAULT 7); CREATE INDEX i ON t (id);
+        INSERT INTO t (v) VALUES (0.1 + 0.2), (9e999), ('it''s' || char(0) || 'x'), (x'00ff'), (NULL),
+          ('1'), (2); DELETE FROM t WHERE v = 2;
+        CREATE TRIGGER no_more BEFORE INSERT ON t BEGIN SELECT RAISE(IGNORE); END""")
+    queries = (
+        "SELECT *, typeof(v) FROM t",
+        "SELECT sql FROM sqlite_master ORDER BY 1",
+        "SELECT * FROM sqlite_sequence",
+    )
+    before = list(map(lite.run, queries))
+    with lite.serve() as client:
+        assert "It can be undone" in client.ok(DDL, sql=sql)
+        undo(client, commit(client, sql, DDL))
+    assert list(map(lite.run, queries)) == before
+
+
+def test_a_column_from_the_middle_comes_back_last(shop):
+    with shop.serve() as client:
+        undo(client, commit(client, "ALTER TABLE customers DROP COLUMN name", DDL))
+    assert shop.run("SELECT * FROM customers WHERE id = 1") == [["1", "gold", "Ann"]]
+
+
+def test_later_work_is_not_overwritten(shop):
+    with shop.serve() as client:
+        name = commit(client, "DROP TABLE items", DDL)
+        shop.run("CREATE TABLE items (other int)")
+        assert client.error("kb_undo", id=name)
+        if not shop.is_sqlite:
+            view = "CREATE OR REPLACE VIEW large_orders AS SELECT * FROM orders WHERE total > {}"
+            name = commit(client, view.format(1), DDL)
+            shop.run(view.format(2))
+            assert "altered or dropped since" in client.error("kb_undo", id=name)
+
+
+def test_no_undo_is_promised_past_the_row_limit(shop):
+    with shop.serve(MAX_AFFECTED_ROWS=10) as client:
+        assert "cannot be undone, because putting its rows back" in client.ok(DDL, sql="DROP TABLE items")
+
+
+def test_a_drop_that_cascades_promises_nothing(shop):
+    sql = "DROP TABLE customers" + " CASCADE" * (not shop.is_sqlite)
+    with shop.serve() as client:
+        assert "It cannot be undone" in client.ok(DDL, sql=sql)
+        assert "kb_undo" not in confirm(client, sql, DDL).text
