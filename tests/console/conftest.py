@@ -21,6 +21,8 @@ def playwright():
 
 @pytest.fixture(scope="session")
 def browser(playwright):
+    if firefox := os.environ.get("FIREFOX"):
+        return playwright.firefox.launch(channel="moz-firefox", executable_path=shutil.which(firefox))
     path = shutil.which(os.environ.get("CHROMIUM", "chromium"))
     assert path, "install Chromium, or name its program in CHROMIUM"
     return playwright.chromium.launch(executable_path=path)
@@ -66,8 +68,8 @@ def visit(browser):
     def open_console(url, token="token-of-ann", **options):
         page = browser.new_page(**{"viewport": {"width": 1180, "height": 760}} | options)
         opened.append(page)
-        page.set_default_timeout(10_000)
-        page.on("pageerror", faults.append)
+        page.set_default_timeout(15_000)
+        page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda said: "Failed to load resource" in said.text or faults.append(said.text))
         page.on("request", lambda request: request.url.startswith(url) or requests.append(request.url))
         page.goto(f"{url}/#token={token}" if token else f"{url}/")

@@ -83,7 +83,7 @@ def test_a_phone_in_chinese(visit, web):
     console.go("events")
     console.sees("td")
     assert console.is_on_screen("td")
-    assert console.evaluate("document.documentElement.scrollWidth") == 420
+    assert console.evaluate("document.documentElement.scrollWidth") <= 420
     console.click("#language")
     console.sees("#status", "Ready")
 

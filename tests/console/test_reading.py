@@ -28,7 +28,7 @@ def test_values_are_exact_and_stay_text(console):
 
 def test_a_table_shows_its_rows_columns_and_ddl(console):
     console.go("events")
-    console.sees(".count", "Rows 1–100, and there are more")
+    console.sees(".count", "Rows 1–100; more follow")
     assert console.is_on_screen(".count")
     assert console.locator("#page table").bounding_box()["width"] < 1000
     console.click("td .long")

@@ -29,7 +29,7 @@ export async function completions(sql, caret, isAskedFor) {
     choices = [...(await columnsOf([...new Set(mentioned.values())])), ...keywords, ...tables.map(asChoice)];
   }
   choices = choices.filter(({ name }) => name.toLowerCase().startsWith(typed));
-  // A word that is whole needs no list, which would take the Enter that is meant for a new line.
+  // A word that is whole needs no list.
   if (!isAskedFor && choices.some((choice) => choice.sql.toLowerCase() === typed)) return null;
   return { start, choices: choices.slice(0, MOST_CHOICES) };
 }

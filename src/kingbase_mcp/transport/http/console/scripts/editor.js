@@ -18,7 +18,7 @@ export function editor(properties) {
   const input = element("textarea", { spellcheck: false, autocapitalize: "off", ariaLabel: "SQL", ...properties });
   const copy = element("pre.sql", { ariaHidden: true }), list = element("ul.choices", { role: "listbox" });
   const root = element("div.editor", {}, element("div.layers", {}, copy, input), list);
-  let offer = null, chosen = 0, turn = 0;
+  let offer = null, chosen = 0, turn = 0, isEngaged = false;
 
   // The copy sets the height, and needs something on its last line to count it.
   const paint = () => fill(copy, coloured(input.value), " ");
@@ -33,7 +33,7 @@ export function editor(properties) {
     const own = turn;
     const found = input.value.length < LONGEST_COLOURED && (await completions(input.value, input.selectionEnd, isAskedFor));
     if (own !== turn || !found?.choices?.length) return;
-    offer = found;
+    [offer, isEngaged] = [found, isAskedFor];
     const item = (choice) => {
       const onpointerdown = (event) => (event.preventDefault(), accept(choice));
       return element("li", { role: "option", onpointerdown }, choice.name, element("small", {}, choice.hint));
@@ -73,7 +73,9 @@ export function editor(properties) {
     if (event.isComposing) return;
     const isPlain = !(event.ctrlKey || event.metaKey || event.shiftKey);
     const take = () => accept(offer.choices[chosen]);
-    const keys = { ArrowDown: () => choose(chosen + 1), ArrowUp: () => choose(chosen - 1), Tab: take, Enter: take, Escape: close };
+    const move = (step) => () => ((isEngaged = true), choose(chosen + step));
+    // Enter starts a new line, unless the person has turned to the list.
+    const keys = { ArrowDown: move(1), ArrowUp: move(-1), Tab: take, Enter: isEngaged && take, Escape: close };
     const action = event.ctrlKey && event.key === " " ? () => suggest(true) : offer && isPlain && keys[event.key];
     if (!action) return close();
     event.preventDefault();

@@ -35,20 +35,22 @@ export function setField(form, name, value) {
   field.dispatchEvent(new Event("input", { bubbles: true }));
 }
 
-export function toolForm(tool, key = `tools/${tool.name}`) {
+// `wording` may give a field another title and description than its schema has.
+export function toolForm(tool, wording = {}) {
   // The console answers the server's question, chooses the database in its header, and pages with buttons.
   const isHandled = { confirmed: tool.previews, database: choosesDatabase(tool), offset: pagesItself(tool.name) };
   const { properties = {}, required = [] } = tool.inputSchema;
   const shown = Object.entries(properties).filter(([name]) => isHandled[name] !== true);
+  const fieldOf = (draft, [name, schema]) => field(name, { ...schema, ...wording[name] }, required.includes(name), draft[name]);
   const content = (draft) => [
-    element("div.fields", {}, shown.map(([name, schema]) => field(name, schema, required.includes(name), draft[name]))),
+    element("div.fields", {}, shown.map((each) => fieldOf(draft, each))),
     element("div.actions", {}, element("button.run.primary", {}, runLabel(tool))),
   ];
-  return callForm(key, content, (values) => requestFor(tool.name, values));
+  return callForm(`tools/${tool.name}`, content, (values) => requestFor(tool.name, values));
 }
 
 export function field(name, schema, required, typed) {
-  const label = element("span", {}, name + (required ? " *" : ""), element("small", {}, schema.description));
+  const label = element("span", {}, (schema.title ?? name) + (required ? " *" : ""), element("small", {}, schema.description));
   return element("label", {}, label, control(schema, { name, required, value: typeof typed === "string" ? typed : "" }));
 }
 

@@ -149,7 +149,7 @@ addEventListener("unauthorized", (event) => showSignIn(event.detail.message));
 addEventListener("unreachable", () => showStatus("unreachable"));
 addEventListener("catalog", showTables);
 addEventListener("calls", showCalls);
-addEventListener("beforeunload", (event) => busyRunners().some(({ call }) => call.isWrite) && event.preventDefault());
+addEventListener("beforeunload", (event) => busyRunners().length && event.preventDefault());
 addEventListener("dragover", (event) => event.dataTransfer.types.includes("Files") && event.preventDefault());
 addEventListener("drop", (event) => {
   if (!event.dataTransfer.files.length) return;

@@ -12,6 +12,8 @@ import { textView } from "./replies.js";
 import { recentWrites, runnerFor } from "./runner.js";
 import { requestFor, session } from "./session.js";
 
+const PAGE_ROWS = 100;
+
 const heading = (title, name) => element("h2", {}, title, " ", name && element("code", {}, name));
 
 export function tablePage(schema, name) {
@@ -20,8 +22,8 @@ export function tablePage(schema, name) {
     const filter = ({ where = "" }) => element("div.actions", {},
       element("input.grow", { name: "where", value: where, ariaLabel: "WHERE", placeholder: t("Filter, such as id > 10"), spellcheck: false }),
       element("button.run", {}, t("Apply")));
-    const [form, output] = callForm(key, filter, (values) => requestFor("kb_table_data", { ...given, ...values }));
-    form.dispatchEvent(new Event("submit"));
+    const [form, output] = callForm(key, filter, (values) => requestFor("kb_table_data", { ...given, ...values, limit: PAGE_ROWS }));
+    if (!runnerFor(key).call) form.dispatchEvent(new Event("submit"));
     return [form, output];
   };
   const columns = async () => {
@@ -50,9 +52,9 @@ export function tablePage(schema, name) {
 }
 
 // With an id, it previews that write's undo.
-export function writesPage(id) {
+export function writesPage(id, database) {
   const runner = runnerFor(`writes/${session.database}`), list = element("div");
-  const undo = (id) => runner.run(requestFor("kb_undo", { id }));
+  const undo = (id, database) => runner.run(requestFor("kb_undo", { id }, database));
   const entry = ({ id, time, by, rows, statement, state }) => {
     const when = new Date(time.replace(" ", "T")).toLocaleString(language, { hour12: false });
     const about = [when, by, t("{n} row(s)", { n: +rows }), id].filter(Boolean).join(" · ");
@@ -70,17 +72,23 @@ export function writesPage(id) {
   load();
   if (id) {
     history.replaceState(null, "", routeTo("writes"));
-    undo(id);
+    undo(id, database);
   }
   return [heading(t("Recent writes")), runner.output, list];
 }
 
 export function diagnosisPage() {
   const tool = session.tools.get("kb_diagnose");
-  const labels = { health: t("Health"), slow_queries: t("Slow queries"), activity: t("Activity"), indexes: t("Indexes") };
+  const labels = {
+    health: t("Health"),
+    slow_queries: t("Slow queries"),
+    activity: t("Activity"),
+    indexes: t("Indexes"),
+    privileges: t("Privileges"),
+  };
   const panel = (check) => () => {
     const content = ({ sql }) => [
-      check === "indexes" && field("sql", { description: t("The query to find indexes for") }, false, sql),
+      check === "indexes" && field("sql", { title: t("The query to find indexes for") }, false, sql),
       element("div.actions", {}, element("button.run", {}, t("Check now"))),
     ];
     const key = `diagnosis/${session.database}/${check}`;
@@ -93,7 +101,15 @@ export function diagnosisPage() {
 }
 
 export function importPage() {
-  const [form, output] = toolForm(session.tools.get("kb_import")), progress = element("div");
+  const wording = {
+    file: { title: t("File") },
+    table: { title: t("Into the table"), description: "" },
+    schema: { title: t("Schema"), description: "" },
+    key: { title: t("Key columns"), description: t("to update rows that exist") },
+    sheet: { title: t("Sheet"), description: "" },
+    options: { title: t("Options"), description: t("if an error suggests some") },
+  };
+  const [form, output] = toolForm(session.tools.get("kb_import"), wording), progress = element("div");
   const onchange = async () => {
     const [file] = chooser.files;
     if (!file) return;

@@ -27,7 +27,7 @@ export function replyView(request, reply, view, { go, run }) {
   if (reply.outcome === "ok") {
     const hasOwnWords = session.tools.get(request.name)?.declared && !reply.text.startsWith("Committed:");
     const returned = (reply.returned ?? []).map((result) => rowsView({}, { result }));
-    return [committedView(reply), hasOwnWords ? textView(reply.text) : returned];
+    return [committedView(request, reply), hasOwnWords ? textView(reply.text) : returned];
   }
   if (reply.report) return findingsView(reply.report);
   if (reply.result) return rowsView(request, reply, view, go);

@@ -66,7 +66,7 @@ export function rowsView(request, reply, view = FIRST_VIEW, go = null) {
     element("span.grow"),
     count > 0 && result.columns.length > 1 && result.types?.some(isNumeric) && chart,
     action("copy", t("Copy"), async () => copy(await asText("\t"))),
-    action("download", isPartial ? t("Download this page") : t("Download"), async () =>
+    action("download", isPartial ? t("Download page") : t("Download"), async () =>
       download("result.csv", new Blob(["\ufeff", await asText(",")], { type: "text/csv" }))),
     isPartial && session.tools.has("kb_export") && queryOf(request, reply) && action("export", t("Download all"), exportAll));
   draw();
@@ -75,7 +75,7 @@ export function rowsView(request, reply, view = FIRST_VIEW, go = null) {
 
 function extent({ rows, more }, offset) {
   const range = { first: offset + 1, last: offset + rows.length };
-  if (more) return t("Rows {first}–{last}, and there are more", range);
+  if (more) return t("Rows {first}–{last}; more follow", range);
   return offset && rows.length ? t("Rows {first}–{last} of {last}", range) : t("{n} row(s)", { n: rows.length });
 }
 

@@ -9,6 +9,9 @@ import { replyView } from "./replies.js";
 import { keepResult, recallResult, requestFor, session } from "./session.js";
 import { committedView, questionView } from "./writes.js";
 
+// A read that is this quick needs no message when it ends out of sight.
+const QUICK_MILLISECONDS = 1000;
+
 const runners = new Map();
 
 export const runnerFor = (key) => runners.get(key) ?? runners.set(key, new Runner(key)).get(key);
@@ -93,7 +96,8 @@ class Runner {
       if (reply.outcome === "ok") announceWrite(request);
       if (focus === "next" || focus === "previous") this.output.querySelector(`.${focus}:enabled`)?.focus();
     }
-    if (this.route !== location.hash) {
+    if (!this.output.isConnected) {
+      if (!agreed && performance.now() - began < QUICK_MILLISECONDS) return;
       toast(agreed ? t("A write has ended.") : t("A call has ended."), " ", element("a", { href: this.route || "#sql" }, t("Show")));
     } else if (this.output.getBoundingClientRect().top > innerHeight * 0.7) {
       this.output.scrollIntoView();
@@ -122,14 +126,14 @@ class Runner {
     const unknown = notice("warning.unknown.actions", element("span.grow", {}, element("strong", {}, t("The outcome is unknown.")), " ", advice), again);
     this.#show(unknown);
     if (!(await wasCommitted(request, undoId)) || unknown.parentNode !== this.output) return;
-    this.#show(committedView({ undo_id: undoId }), element("p", {}, t("The reply was lost, but the server lists this write as committed.")));
+    this.#show(committedView(request, { undo_id: undoId }), element("p", {}, t("The reply was lost, but the server lists this write as committed.")));
     announceWrite(request);
   }
 
   #showReply({ request, view, reply, time, milliseconds }) {
     const origin = [request.database, timeOf(time), `${milliseconds} ms`].filter(Boolean).join(" · ");
     const actions = { go: (next) => this.#send(request, next), run: (other) => this.run(other) };
-    this.#show(replyView(request, reply, view, actions), element("p.origin", {}, origin));
+    this.#show(element("p.origin", {}, origin), replyView(request, reply, view, actions));
   }
 
   #show(...content) {

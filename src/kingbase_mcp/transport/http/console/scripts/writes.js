@@ -34,12 +34,12 @@ export function questionView(request, question, { confirm, cancel }) {
     decision);
 }
 
-export function committedView({ effects, undo_id }) {
+export function committedView({ database }, { effects, undo_id }) {
   const rows = effects?.changes.length && t("{n} row(s) affected.", { n: effects.rows });
   return [
     notice("success.actions",
       element("span.grow", {}, element("strong", {}, t("Committed.")), " ", rows || effects?.tags.join(", ")),
-      undo_id && element("a.undo", { href: routeTo("writes", undo_id) }, t("Undo"))),
+      undo_id && element("a.undo", { href: routeTo("writes", undo_id, database) }, t("Undo"))),
     effects && [changes(effects), effects.notes.map((note) => element("p", {}, note))],
     effects?.rows > 0 && effects.no_undo && element("p", {}, undoing(effects)),
   ];
@@ -86,13 +86,15 @@ function changes(effects) {
 
 function sampleView({ table, columns, rows, changed }) {
   const labels = { before: t("before"), after: t("after"), deleted: t("deleted"), inserted: t("inserted") };
+  // The first column is usually the key. Those that change follow it, so that they are in sight.
+  const rank = (column) => (column < 2 ? 0 : changed.flat().includes(column) ? 1 : 2);
+  const order = [...columns.keys()].sort((a, b) => rank(a) - rank(b));
+  const arranged = (label, cells) => order.map((column) => (column ? cells[column] : label));
   const classOf = (row, column) => {
-    const label = rows[row][0];
     if (!column) return "label";
-    if (label === "deleted" || label === "inserted" || changed[row].includes(column)) {
-      return label === "before" || label === "deleted" ? "old" : "new";
-    }
+    const isChanged = changed[row].includes(order[column]);
+    return { deleted: "old", inserted: "new", before: isChanged ? "old" : "", after: isChanged ? "new" : "" }[rows[row][0]];
   };
-  const sample = { columns: ["", ...columns.slice(1)], rows: rows.map(([label, ...cells]) => [labels[label], ...cells]) };
+  const sample = { columns: arranged("", columns), rows: rows.map((row) => arranged(labels[row[0]], row)) };
   return [element("p", {}, t("Sample of {table}", { table })), grid(sample, { classOf })];
 }
