@@ -41,7 +41,7 @@ def test_every_text_has_a_translation_and_no_other():
     chinese = dict(
         re.findall(r'^  "(.*)": "(.*)",$', (folder / "scripts/chinese.js").read_text("utf-8"), re.M)
     )
-    assert set(re.findall(r'(?:\bt\(|data-text=)"(.*?)"', source)) == set(chinese)
+    assert set(re.findall(r'(?:\bt\(\s*|data-text=)"(.*?)"', source)) == set(chinese)
     for english, translation in chinese.items():
         assert set(re.findall(r"{\w+}", english)) == set(re.findall(r"{\w+}", translation))
 
@@ -71,6 +71,21 @@ def test_it_shows_nothing_until_the_token_is_right(visit, web):
     console.unroute("**/mcp")
     console.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
     console.sees("#tables a", "products")
+
+
+@pytest.mark.browser
+def test_a_server_that_hangs_is_not_ready(console):
+    console.sees("#status.ready")
+    console.evaluate("""() => {
+        const real = AbortSignal.timeout.bind(AbortSignal);
+        AbortSignal.timeout = (milliseconds) => real(milliseconds / 50);
+    }""")
+    held = []
+    console.route("**/ready", lambda route: held.append(route))
+    console.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+    console.sees("#status.unreachable")
+    for route in held:
+        route.abort()
 
 
 @pytest.mark.browser

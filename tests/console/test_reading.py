@@ -62,6 +62,10 @@ def test_a_query_pages_sorts_and_charts(console):
     assert [price for _, price in console.cells()[1:]] == ["9.00", "10.00", "80.00"]
     console.select_option(".view", "bar")
     assert console.count("svg rect") == 3
+    console.click(".copy")
+    console.fill("[name=sql]", "")
+    console.keyboard.press("Control+V")
+    assert console.input_value("[name=sql]") == "name\tprice\nTea\t9.00\nCup\t10.00\nPot\t80.00\n"
 
 
 def test_every_result_names_the_one_chosen_database(console):

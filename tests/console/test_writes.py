@@ -69,6 +69,14 @@ def test_a_lost_reply_is_followed_by_the_outcome(console, counter):
     # A browser may send a request again by itself, if its connection was reset.
     interfere("twice", lambda route: (route.fetch(), route.continue_()))
     console.sees(".output", "lists this write as committed")
+
+    def edit_and_lose_the_preview(route):
+        console.type("[name=sql]", " ")
+        route.continue_(post_data=route.request.post_data.replace('"requestState":"', '"requestState":"old'))
+
+    interfere("unsent", edit_and_lose_the_preview)
+    console.sees(".repeated", "preview again")
+    assert not console.count(".confirm")
     assert [counter("lost"), counter("unsent"), counter("twice")] == [1, 0, 1]
 
 

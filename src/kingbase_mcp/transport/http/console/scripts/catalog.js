@@ -6,7 +6,8 @@ import { requestFor, session } from "./session.js";
 const known = new Map();
 
 function once(name, given, pick) {
-  const request = requestFor(name, given), key = JSON.stringify(request);
+  const request = requestFor(name, given),
+    key = JSON.stringify(request);
   if (!known.has(key)) {
     known.set(key, read(request).then(pick));
     known.get(key).catch(() => known.delete(key));
@@ -15,7 +16,8 @@ function once(name, given, pick) {
 }
 
 // Tools take a name in double quotes as it is, whatever the dialect.
-export const exactName = ({ schema, name }) => [schema, name].map((part) => `"${part.replaceAll('"', '""')}"`).join(".");
+export const exactName = ({ schema, name }) =>
+  [schema, name].map((part) => `"${part.replaceAll('"', '""')}"`).join(".");
 
 export const tableNames = async () =>
   session.tools.has("kb_list_schemas") ? once("kb_list_schemas", {}, (reply) => reply.names) : [];

@@ -21,6 +21,8 @@ export const CHINESE = {
   "Show": "查看",
   "Cancelled. Nothing was changed.": "已取消，数据未改动。",
   "The server no longer had the preview that you confirmed: it has restarted, or the preview was too old. This is a new one. Check it, and confirm again.": "服务器已重启或预览已过期，您确认的预览不再有效。下面是新的预览，请核对后再次确认。",
+  "If the connection was interrupted, check first that the write was not made.": "如果连接曾经中断，请先确认写入尚未生效。",
+  "The server no longer had the preview that you confirmed. Check the data, and preview again.": "您确认的预览在服务器上已失效。请检查数据后重新预览。",
   "Check again": "再次检查",
   "The reply was lost, so the write may or may not have been made. Check the data before you run it again.": "未收到回复，写入可能已生效，也可能没有。再次运行前请先检查数据。",
   "The outcome is unknown.": "结果未知。",

@@ -48,7 +48,11 @@ export async function mcp(method, params = {}, signal = undefined) {
 
 // The reply's details, with its `text` and `failed`. If the server asks, `answer(agreed)` gives what to send.
 export async function callTool(request, signal = undefined) {
-  const result = await mcp("tools/call", { name: request.name, arguments: request.arguments, ...request.answer }, signal);
+  const result = await mcp(
+    "tools/call",
+    { name: request.name, arguments: request.arguments, ...request.answer },
+    signal,
+  );
   const details = result._meta[DETAILS];
   if (result.resultType !== "input_required") {
     const [text, ...notes] = result.content.map((part) => part.text);

@@ -3,7 +3,8 @@
 import { describe, tableNames } from "./catalog.js";
 import { KEYWORDS, code, tokens } from "./sql.js";
 
-const MOST_CHOICES = 30, MOST_TABLES = 8;
+const MOST_CHOICES = 30,
+  MOST_TABLES = 8;
 const BEFORE_TABLE = /^(FROM|JOIN|INTO|UPDATE|TABLE|TRUNCATE)$/i;
 
 const plain = (text = "") => text.replace(/^["`]|["`]$/g, "").toLowerCase();
@@ -11,10 +12,13 @@ const plain = (text = "") => text.replace(/^["`]|["`]$/g, "").toLowerCase();
 // Gives {start, choices}. A choice's `sql` replaces the text from `start` to the caret.
 export async function completions(sql, caret, isAskedFor) {
   const last = tokens(sql.slice(0, caret)).at(-1);
-  const isWord = ["name", "keyword"].includes(last?.kind), start = isWord ? last.start : caret;
+  const isWord = ["name", "keyword"].includes(last?.kind),
+    start = isWord ? last.start : caret;
   if (!isWord && last?.text !== "." && !(isAskedFor && !["string", "comment"].includes(last?.kind))) return null;
-  const typed = plain(sql.slice(start, caret)), before = code(sql.slice(0, start));
-  const tables = await tableNames().catch(() => []), mentioned = mentionedTables(sql, tables);
+  const typed = plain(sql.slice(start, caret)),
+    before = code(sql.slice(0, start));
+  const tables = await tableNames().catch(() => []),
+    mentioned = mentionedTables(sql, tables);
   const asChoice = (table) => ({ name: table.name, sql: table.sql, hint: table.schema });
   let choices;
   if (before.at(-1)?.text === ".") {
@@ -36,13 +40,17 @@ export async function completions(sql, caret, isAskedFor) {
 
 // By name and by alias.
 function mentionedTables(sql, tables) {
-  const parts = code(sql), found = new Map(), byName = new Map();
+  const parts = code(sql),
+    found = new Map(),
+    byName = new Map();
   for (const table of tables) {
     byName.set(`${plain(table.schema)}.${plain(table.name)}`, table);
     if (table.is_home) byName.set(plain(table.name), table);
   }
   parts.forEach(({ text }, at) => {
-    const table = byName.get(parts[at - 1]?.text === "." ? `${plain(parts[at - 2]?.text)}.${plain(text)}` : plain(text));
+    const table = byName.get(
+      parts[at - 1]?.text === "." ? `${plain(parts[at - 2]?.text)}.${plain(text)}` : plain(text),
+    );
     if (!table) return;
     const alias = parts[at + (plain(parts[at + 1]?.text) === "as" ? 2 : 1)];
     found.set(plain(text), table);

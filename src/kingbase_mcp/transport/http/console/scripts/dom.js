@@ -39,7 +39,8 @@ export function visible(text) {
 
 // `panels` maps each label to a function that makes its content, which is called when it is first chosen.
 export function tabs(panels) {
-  const body = element("div.panel"), made = new Map();
+  const body = element("div.panel"),
+    made = new Map();
   const choose = (label) => {
     if (!made.has(label)) made.set(label, panels[label]());
     for (const each of buttons) each.ariaPressed = each.textContent === label;
@@ -57,7 +58,8 @@ export function awaited(load) {
     fill(place, element("p", {}, t("Loading…")));
     load().then(
       (content) => fill(place, content),
-      (error) => fill(place, problem(error.message), element("div", {}, button("", t("Try again"), attempt))));
+      (error) => fill(place, problem(error.message), element("div", {}, button("", t("Try again"), attempt))),
+    );
   };
   attempt();
   return place;
@@ -80,7 +82,8 @@ export function toast(...content) {
 
 export function copy(text) {
   // The newer clipboard API is missing on a page that is served over plain HTTP.
-  const focused = document.activeElement, holder = element("textarea.offscreen", { value: text });
+  const focused = document.activeElement,
+    holder = element("textarea.offscreen", { value: text });
   const exactly = (event) => {
     event.clipboardData.setData("text/plain", text);
     event.preventDefault();

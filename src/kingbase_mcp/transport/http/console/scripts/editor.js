@@ -16,9 +16,13 @@ export const sqlBlock = (sql) => element("pre.sql", {}, coloured(sql.replaceAll(
 
 export function editor(properties) {
   const input = element("textarea", { spellcheck: false, autocapitalize: "off", ariaLabel: "SQL", ...properties });
-  const copy = element("pre.sql", { ariaHidden: true }), list = element("ul.choices", { role: "listbox" });
+  const copy = element("pre.sql", { ariaHidden: true }),
+    list = element("ul.choices", { role: "listbox" });
   const root = element("div.editor", {}, element("div.layers", {}, copy, input), list);
-  let offer = null, chosen = 0, turn = 0, isEngaged = false;
+  let offer = null,
+    chosen = 0,
+    turn = 0,
+    isEngaged = false;
 
   // The copy sets the height, and needs something on its last line to count it.
   const paint = () => fill(copy, coloured(input.value), " ");
@@ -31,7 +35,8 @@ export function editor(properties) {
   async function suggest(isAskedFor) {
     close();
     const own = turn;
-    const found = input.value.length < LONGEST_COLOURED && (await completions(input.value, input.selectionEnd, isAskedFor));
+    const found =
+      input.value.length < LONGEST_COLOURED && (await completions(input.value, input.selectionEnd, isAskedFor));
     if (own !== turn || !found?.choices?.length) return;
     [offer, isEngaged] = [found, isAskedFor];
     const item = (choice) => {
@@ -46,7 +51,8 @@ export function editor(properties) {
   function place() {
     const marker = element("span", {}, "\u200b");
     fill(copy, input.value.slice(0, offer.start), marker, input.value.slice(offer.start), " ");
-    const at = marker.getBoundingClientRect(), box = root.getBoundingClientRect();
+    const at = marker.getBoundingClientRect(),
+      box = root.getBoundingClientRect();
     list.style.left = `${Math.max(0, Math.min(at.left - box.left - 8, box.width - list.offsetWidth))}px`;
     list.style.top = `${at.bottom - box.top + 4}px`;
     paint();

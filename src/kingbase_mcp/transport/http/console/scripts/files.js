@@ -5,7 +5,8 @@ import { download } from "./dom.js";
 
 const pathOf = (name) => `files/${encodeURIComponent(name)}`;
 
-export const uploadFile = async (file) => json(await send(`${pathOf(file.name)}?overwrite=true`, { method: "PUT", body: file }));
+export const uploadFile = async (file) =>
+  json(await send(`${pathOf(file.name)}?overwrite=true`, { method: "PUT", body: file }));
 
 export async function downloadFile(name) {
   const response = await send(pathOf(name));

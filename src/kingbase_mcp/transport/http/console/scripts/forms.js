@@ -11,7 +11,10 @@ import { choosesDatabase, keep, recall, requestFor } from "./session.js";
 export function callForm(key, content, request) {
   const runner = runnerFor(key);
   // Everything goes as typed: the server converts it, and no long number loses a digit on the way.
-  const values = () => Object.fromEntries([...form.elements].filter(({ name, value }) => name && value).map(({ name, value }) => [name, value]));
+  const values = () =>
+    Object.fromEntries(
+      [...form.elements].filter(({ name, value }) => name && value).map(({ name, value }) => [name, value]),
+    );
   const form = element("form.stack", {}, content(recall(`draft:${key}`) ?? {}));
   form.addEventListener("submit", (event) => {
     event.preventDefault();
@@ -41,17 +44,32 @@ export function toolForm(tool, wording = {}) {
   const isHandled = { confirmed: tool.previews, database: choosesDatabase(tool), offset: pagesItself(tool.name) };
   const { properties = {}, required = [] } = tool.inputSchema;
   const shown = Object.entries(properties).filter(([name]) => isHandled[name] !== true);
-  const fieldOf = (draft, [name, schema]) => field(name, { ...schema, ...wording[name] }, required.includes(name), draft[name]);
+  const fieldOf = (draft, [name, schema]) =>
+    field(name, { ...schema, ...wording[name] }, required.includes(name), draft[name]);
   const content = (draft) => [
-    element("div.fields", {}, shown.map((each) => fieldOf(draft, each))),
+    element(
+      "div.fields",
+      {},
+      shown.map((each) => fieldOf(draft, each)),
+    ),
     element("div.actions", {}, element("button.run.primary", {}, runLabel(tool))),
   ];
   return callForm(`tools/${tool.name}`, content, (values) => requestFor(tool.name, values));
 }
 
 export function field(name, schema, required, typed) {
-  const label = element("span", {}, (schema.title ?? name) + (required ? " *" : ""), element("small", {}, schema.description));
-  return element("label", {}, label, control(schema, { name, required, value: typeof typed === "string" ? typed : "" }));
+  const label = element(
+    "span",
+    {},
+    (schema.title ?? name) + (required ? " *" : ""),
+    element("small", {}, schema.description),
+  );
+  return element(
+    "label",
+    {},
+    label,
+    control(schema, { name, required, value: typeof typed === "string" ? typed : "" }),
+  );
 }
 
 function control(schema, { value, ...properties }) {

@@ -21,23 +21,47 @@ export function grid({ columns, rows, types = [] }, { sort, onsort, whole, class
   const cell = (value, row, column) => {
     const tag = `td.${alignment(column)}.${classOf?.(row, column) ?? ""}`;
     if (value === null) return element(`${tag}.null`, {}, "NULL");
-    const text = startOf(value), line = text.slice(0, LONGEST_SHOWN).split("\n")[0];
+    const text = startOf(value),
+      line = text.slice(0, LONGEST_SHOWN).split("\n")[0];
     const open = () => openCell(columns[column], async () => (isCut(value) ? whole(row, column) : value));
     const isLong = isCut(value) || line !== text || line.length > LONGEST_SHOWN / 3;
     if (!isLong) return element(`${tag}.${text ? "" : "empty"}`, { ondblclick: open }, visible(text));
     const shown = [visible(line), (isCut(value) || line !== text) && "…"];
     return element(tag, {}, Object.assign(button("long", shown, open), { title: t("Open the whole value") }));
   };
-  const body = rows.map((cells, row) => element("tr", {}, cells.map((value, column) => cell(value, row, column))));
-  const table = element("table", {}, element("thead", {}, element("tr", {}, columns.map(head))), element("tbody", {}, body));
+  const body = rows.map((cells, row) =>
+    element(
+      "tr",
+      {},
+      cells.map((value, column) => cell(value, row, column)),
+    ),
+  );
+  const table = element(
+    "table",
+    {},
+    element("thead", {}, element("tr", {}, columns.map(head))),
+    element("tbody", {}, body),
+  );
   return element("div.rows", { tabIndex: 0 }, table);
 }
 
 function openCell(name, load) {
-  dialog(name, awaited(async () => {
-    const text = await load(), size = element("p.grow", {}, t("{n} character(s)", { n: [...text].length }));
-    return [element("pre.value", {}, visible(text)), element("div.actions", {}, size, button("", t("Copy"), () => copy(text)))];
-  }));
+  dialog(
+    name,
+    awaited(async () => {
+      const text = await load(),
+        size = element("p.grow", {}, t("{n} character(s)", { n: [...text].length }));
+      return [
+        element("pre.value", {}, visible(text)),
+        element(
+          "div.actions",
+          {},
+          size,
+          button("", t("Copy"), () => copy(text)),
+        ),
+      ];
+    }),
+  );
 }
 
 // The rows' positions in sorted order, with NULL as the largest value.

@@ -17,16 +17,26 @@ const isWorking = () => !byId("workspace").hidden;
 
 function showHeader() {
   const { caller, policy, databases, database, version } = session;
-  const modes = { readonly: t("Read only"), readwrite: t("Insert and update"), full: t("Change and delete"), admin: t("Admin") };
+  const modes = {
+    readonly: t("Read only"),
+    readwrite: t("Insert and update"),
+    full: t("Change and delete"),
+    admin: t("Admin"),
+  };
   const { mode } = databases[database];
   const names = { anonymous: t("No sign-in"), token: t("Shared token") };
   byId("version").textContent = version;
-  fill(byId("database"), Object.keys(databases).map((name) => element("option", { selected: name === database }, name)));
+  fill(
+    byId("database"),
+    Object.keys(databases).map((name) => element("option", { selected: name === database }, name)),
+  );
   byId("database").disabled = !hasSeveralDatabases();
-  fill(byId("identity"),
+  fill(
+    byId("identity"),
     element("strong", {}, Object.hasOwn(names, caller) ? names[caller] : caller),
     element(`span.badge.${mode === "readonly" ? "" : "is-warning"}`, { title: mode }, modes[mode]),
-    policy && element("span.badge", {}, t("Policy: {policy}", { policy })));
+    policy && element("span.badge", {}, t("Policy: {policy}", { policy })),
+  );
 }
 
 function showStatus(status) {
@@ -65,13 +75,20 @@ function showWorkspace() {
 function showCalls() {
   const busy = busyRunners();
   byId("calls").hidden = !busy.length;
-  if (busy.length) Object.assign(byId("calls"), { href: busy[0].route, textContent: t("{n} running", { n: busy.length }) });
+  if (busy.length)
+    Object.assign(byId("calls"), { href: busy[0].route, textContent: t("{n} running", { n: busy.length }) });
 }
 
 // Loads the workspace if it is not there yet, and again when the server offers something else.
 async function watch() {
-  const signal = AbortSignal.timeout(PATIENCE_SECONDS * 1000), { caller } = session;
-  send("ready", { signal }).then(json).then(({ status }) => showStatus(status), () => showStatus("unreachable"));
+  const signal = AbortSignal.timeout(PATIENCE_SECONDS * 1000),
+    { caller } = session;
+  send("ready", { signal })
+    .then(json)
+    .then(
+      ({ status }) => showStatus(status),
+      () => showStatus("unreachable"),
+    );
   if (!byId("sign-in").hidden) return;
   try {
     const hasChanged = await refreshSession(signal);
@@ -87,7 +104,8 @@ async function watch() {
 }
 
 function signIn(typed) {
-  const token = typed.trim().replace(/^Bearer +/i, ""), [odd] = token.match(/[^ -~]/u) ?? [];
+  const token = typed.trim().replace(/^Bearer +/i, ""),
+    [odd] = token.match(/[^ -~]/u) ?? [];
   if (odd) return showSignIn(t("A token cannot hold the character {odd}. Copy it again, as plain text.", { odd }));
   sessionStorage.setItem("token", token);
   showPart(null);
@@ -154,7 +172,8 @@ addEventListener("dragover", (event) => event.dataTransfer.types.includes("Files
 addEventListener("drop", (event) => {
   if (!event.dataTransfer.files.length) return;
   event.preventDefault();
-  if (!isWorking() || !session.tools.has("kb_import")) return toast(t("Importing needs FILES_DIR on the server, and a mode that may write."));
+  if (!isWorking() || !session.tools.has("kb_import"))
+    return toast(t("Importing needs FILES_DIR on the server, and a mode that may write."));
   history.pushState(null, "", routeTo("import"));
   showPage();
   Object.assign(byId("file"), { files: event.dataTransfer.files }).onchange();

@@ -17,12 +17,26 @@ const PAGE_ROWS = 100;
 const heading = (title, name) => element("h2", {}, title, " ", name && element("code", {}, name));
 
 export function tablePage(schema, name) {
-  const table = { schema, name }, given = { table: exactName(table) }, key = `table/${session.database}/${given.table}`;
+  const table = { schema, name },
+    given = { table: exactName(table) },
+    key = `table/${session.database}/${given.table}`;
   const rows = () => {
-    const filter = ({ where = "" }) => element("div.actions", {},
-      element("input.grow", { name: "where", value: where, ariaLabel: "WHERE", placeholder: t("Filter, such as id > 10"), spellcheck: false }),
-      element("button.run", {}, t("Apply")));
-    const [form, output] = callForm(key, filter, (values) => requestFor("kb_table_data", { ...given, ...values, limit: PAGE_ROWS }));
+    const filter = ({ where = "" }) =>
+      element(
+        "div.actions",
+        {},
+        element("input.grow", {
+          name: "where",
+          value: where,
+          ariaLabel: "WHERE",
+          placeholder: t("Filter, such as id > 10"),
+          spellcheck: false,
+        }),
+        element("button.run", {}, t("Apply")),
+      );
+    const [form, output] = callForm(key, filter, (values) =>
+      requestFor("kb_table_data", { ...given, ...values, limit: PAGE_ROWS }),
+    );
     if (!runnerFor(key).call) form.dispatchEvent(new Event("submit"));
     return [form, output];
   };
@@ -41,7 +55,14 @@ export function tablePage(schema, name) {
   };
   const ddl = async () => {
     const { text } = await read(requestFor("kb_describe_table", { ...given, format: "ddl" }));
-    return [element("div", {}, button("", t("Copy"), () => copy(text))), sqlBlock(text)];
+    return [
+      element(
+        "div",
+        {},
+        button("", t("Copy"), () => copy(text)),
+      ),
+      sqlBlock(text),
+    ];
   };
   const panels = {
     ...(session.tools.has("kb_table_data") && { [t("Rows")]: rows }),
@@ -53,20 +74,29 @@ export function tablePage(schema, name) {
 
 // With an id, it previews that write's undo.
 export function writesPage(id, database) {
-  const runner = runnerFor(`writes/${session.database}`), list = element("div");
+  const runner = runnerFor(`writes/${session.database}`),
+    list = element("div");
   const undo = (id, database) => runner.run(requestFor("kb_undo", { id }, database));
   const entry = ({ id, time, by, rows, statement, state }) => {
     const when = new Date(time.replace(" ", "T")).toLocaleString(language, { hour12: false });
     const about = [when, by, t("{n} row(s)", { n: +rows }), id].filter(Boolean).join(" · ");
     const badge = state && element("span.badge", {}, state === "undone" ? t("Undone") : t("The outcome is unknown."));
-    return element("div.write.actions", {},
-      element("div.grow", {}, element("small", {}, about), sqlBlock(statement)), badge,
-      state !== "undone" && button("undo", t("Undo"), () => undo(id)));
+    return element(
+      "div.write.actions",
+      {},
+      element("div.grow", {}, element("small", {}, about), sqlBlock(statement)),
+      badge,
+      state !== "undone" && button("undo", t("Undo"), () => undo(id)),
+    );
   };
-  const load = () => fill(list, awaited(async () => {
-    const writes = await recentWrites(session.database);
-    return writes.length ? writes.map(entry) : element("p", {}, t("There are no writes that can be undone."));
-  }));
+  const load = () =>
+    fill(
+      list,
+      awaited(async () => {
+        const writes = await recentWrites(session.database);
+        return writes.length ? writes.map(entry) : element("p", {}, t("There are no writes that can be undone."));
+      }),
+    );
   const reload = () => (list.isConnected ? load() : removeEventListener("written", reload));
   addEventListener("written", reload);
   load();
@@ -97,7 +127,10 @@ export function diagnosisPage() {
     return [form, output];
   };
   const checks = tool.inputSchema.properties.check.enum;
-  return [heading(t("Diagnosis")), tabs(Object.fromEntries(checks.map((check) => [labels[check] ?? check, panel(check)])))];
+  return [
+    heading(t("Diagnosis")),
+    tabs(Object.fromEntries(checks.map((check) => [labels[check] ?? check, panel(check)]))),
+  ];
 }
 
 export function importPage() {
@@ -109,7 +142,8 @@ export function importPage() {
     sheet: { title: t("Sheet"), description: "" },
     options: { title: t("Options"), description: t("if an error suggests some") },
   };
-  const [form, output] = toolForm(session.tools.get("kb_import"), wording), progress = element("div");
+  const [form, output] = toolForm(session.tools.get("kb_import"), wording),
+    progress = element("div");
   const onchange = async () => {
     const [file] = chooser.files;
     if (!file) return;
@@ -119,7 +153,14 @@ export function importPage() {
     try {
       const { name } = await uploadFile(file);
       setField(form, "file", name);
-      setField(form, "table", name.replace(/\.\w+$/, "").replace(/[^\p{L}\p{N}]+/gu, "_").toLowerCase());
+      setField(
+        form,
+        "table",
+        name
+          .replace(/\.\w+$/, "")
+          .replace(/[^\p{L}\p{N}]+/gu, "_")
+          .toLowerCase(),
+      );
       fill(progress, notice("success", t("{name} is uploaded. Name its table, and preview the import.", { name })));
       form.querySelector("[name=table]").focus();
     } catch (error) {
@@ -128,43 +169,80 @@ export function importPage() {
     chooser.value = "";
   };
   const chooser = element("input.offscreen", { type: "file", id: "file", onchange });
-  return [heading(t("Import")), element("label.drop", {}, t("Drop a file here, or click to choose one."), chooser), progress, form, output];
+  return [
+    heading(t("Import")),
+    element("label.drop", {}, t("Drop a file here, or click to choose one."), chooser),
+    progress,
+    form,
+    output,
+  ];
 }
 
 export function toolPage(name) {
   const tool = session.tools.get(name);
   if (!tool) return notice("warning", t("The server does not offer {name} to you.", { name }));
-  const tied = tool.declared && tool.database && element("p", {}, t("Database: {database}", { database: tool.database }));
+  const tied =
+    tool.declared && tool.database && element("p", {}, t("Database: {database}", { database: tool.database }));
   return [heading(tool.title, name), element("p.prose", {}, tool.description), tied, toolForm(tool)];
 }
 
 // `uri` may be a template, whose variables become fields.
 export function resourcePage(uri) {
-  const VARIABLE = /\{\W?(\w+)\*?\}/g, output = element("div.output");
-  const open = (values) => fill(output, awaited(async () => {
-    const filled = uri.replace(VARIABLE, (_, name) => encodeURIComponent(values.get(name)));
-    const [{ text }] = (await mcp("resources/read", { uri: filled })).contents;
-    return [element("div", {}, button("", t("Copy"), () => copy(text))), textView(text)];
-  }));
+  const VARIABLE = /\{\W?(\w+)\*?\}/g,
+    output = element("div.output");
+  const open = (values) =>
+    fill(
+      output,
+      awaited(async () => {
+        const filled = uri.replace(VARIABLE, (_, name) => encodeURIComponent(values.get(name)));
+        const [{ text }] = (await mcp("resources/read", { uri: filled })).contents;
+        return [
+          element(
+            "div",
+            {},
+            button("", t("Copy"), () => copy(text)),
+          ),
+          textView(text),
+        ];
+      }),
+    );
   const fields = [...uri.matchAll(VARIABLE)].map(([, name]) => field(name, {}, true));
   const onsubmit = (event) => (event.preventDefault(), open(new FormData(event.target)));
   if (!fields.length) open();
-  const form = element("form.stack", { onsubmit }, element("div.fields", {}, fields), element("div", {}, element("button.run.primary", {}, t("Open"))));
+  const form = element(
+    "form.stack",
+    { onsubmit },
+    element("div.fields", {}, fields),
+    element("div", {}, element("button.run.primary", {}, t("Open"))),
+  );
   return [heading(t("Resource"), uri), fields.length > 0 && form, output];
 }
 
 export function connectPage() {
   const load = async () => {
     const clients = await json(await send(`clients?${new URLSearchParams({ url: new URL("mcp", location.href) })}`));
-    const configuration = element("pre.value", { id: "configuration" }), advice = element("p");
+    const configuration = element("pre.value", { id: "configuration" }),
+      advice = element("p");
     const onchange = () => {
       configuration.textContent = JSON.stringify(clients[choice.value].configuration, null, 2);
-      advice.textContent = t("Merge this into {place}, and put in your token if the server needs one.", clients[choice.value]);
+      advice.textContent = t(
+        "Merge this into {place}, and put in your token if the server needs one.",
+        clients[choice.value],
+      );
     };
     const options = Object.keys(clients).map((name) => element("option", { selected: name === "claude-code" }, name));
     const choice = element("select", { id: "client", ariaLabel: t("Client"), onchange }, options);
     onchange();
-    return [element("div.actions", {}, choice, button("copy", t("Copy"), () => copy(configuration.textContent))), configuration, advice];
+    return [
+      element(
+        "div.actions",
+        {},
+        choice,
+        button("copy", t("Copy"), () => copy(configuration.textContent)),
+      ),
+      configuration,
+      advice,
+    ];
   };
   return [heading(t("Connect a client")), awaited(load)];
 }

@@ -19,7 +19,8 @@ export const canSort = (request) => request.name === "kb_table_data" || Boolean(
 export const FIRST_VIEW = { starts: [0], sort: null };
 
 export function viewed(request, { starts, sort }) {
-  const offset = starts.at(-1), order = sort && `${sort.column + 1}${sort.descending ? " DESC" : ""}`;
+  const offset = starts.at(-1),
+    order = sort && `${sort.column + 1}${sort.descending ? " DESC" : ""}`;
   if (!offset && !order) return request;
   const sorted = () => `SELECT * FROM ${subqueryOf(request)} AS paged ${order ? `ORDER BY ${order} ` : ""}`;
   const changed = pagesItself(request.name)
@@ -39,7 +40,9 @@ export const withoutPage = (sql) => sql.replace(/LIMIT \d+ OFFSET \d+$/, "");
 
 // A reply has a limit, so a long value comes in pieces.
 export async function wholeCell(request, reply, row, column) {
-  const query = queryOf(request, reply), { columns, rows } = reply.result, { start, bytes } = rows[row][column];
+  const query = queryOf(request, reply),
+    { columns, rows } = reply.result,
+    { start, bytes } = rows[row][column];
   if (!query) throw new Error(t("This tool gives only the start of the value."));
   const names = columns.map((_, at) => `c${at}`);
   const select = async (expression) => {
@@ -49,7 +52,8 @@ export async function wholeCell(request, reply, row, column) {
   };
   const isBlob = reply.result.types[column]?.name === "BLOB"; // SQLite's, which is shown as X'00'.
   const text = isBlob ? `quote(c${column})` : `CAST(c${column} AS text)`;
-  let piece = await select(`c${column}`), whole = piece.start ?? piece;
+  let piece = await select(`c${column}`),
+    whole = piece.start ?? piece;
   while (piece.start) {
     piece = await select(`substr(${text}, ${[...whole].length + 1})`);
     whole += piece.start ?? piece;

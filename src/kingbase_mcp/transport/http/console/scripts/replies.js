@@ -33,7 +33,9 @@ export function replyView(request, reply, view, { go, run }) {
   if (reply.result) return rowsView(request, reply, view, go);
   const { file, format } = request.arguments;
   return [
-    request.name === "kb_export" ? offer(t("Download"), () => downloadFile(file)) : offer(t("Copy"), () => copy(reply.text)),
+    request.name === "kb_export"
+      ? offer(t("Download"), () => downloadFile(file))
+      : offer(t("Copy"), () => copy(reply.text)),
     format === "ddl" ? sqlBlock(reply.text) : textView(reply.text),
   ];
 }
@@ -52,7 +54,9 @@ export function textView(text) {
 function cellValue([, cell]) {
   if (cell === "NULL") return null;
   try {
-    return cell.startsWith('"') ? JSON.parse(cell.replace(/\\(.)/gs, (escape, next) => (next === "|" ? "|" : escape))) : cell;
+    return cell.startsWith('"')
+      ? JSON.parse(cell.replace(/\\(.)/gs, (escape, next) => (next === "|" ? "|" : escape)))
+      : cell;
   } catch {
     return cell; // A declared tool may write a table in its own way.
   }

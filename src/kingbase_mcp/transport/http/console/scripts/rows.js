@@ -9,14 +9,19 @@ import { FIRST_VIEW, canPage, canSort, queryOf, viewed, wholeCell, withoutPage }
 import { requestFor, session } from "./session.js";
 import { showResult } from "./viewer.js";
 
-const FORMULA = /^([\t\r]|\s*[=+\-@＝＋－＠])/, NUMBER = /^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$/i;
+const FORMULA = /^([\t\r]|\s*[=+\-@＝＋－＠])/,
+  NUMBER = /^[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?$/i;
 
 // `go(view)` loads another page or order.
 export function rowsView(request, reply, view = FIRST_VIEW, go = null) {
-  const { result } = reply, offset = view.starts.at(-1), count = result.rows.length;
-  const isPartial = result.more || offset > 0, body = element("div");
+  const { result } = reply,
+    offset = view.starts.at(-1),
+    count = result.rows.length;
+  const isPartial = result.more || offset > 0,
+    body = element("div");
   const sortsOnServer = go && canSort(request) && (isPartial || view.sort);
-  let sort = view.sort, order = [...result.rows.keys()];
+  let sort = view.sort,
+    order = [...result.rows.keys()];
   const whole = (row, column) => wholeCell(viewed(request, view), reply, order[row], column);
   const shown = () => ({ ...result, rows: order.map((at) => result.rows[at]) });
 
@@ -32,8 +37,10 @@ export function rowsView(request, reply, view = FIRST_VIEW, go = null) {
 
   function draw() {
     // To sort one page of many would put the wrong rows first.
-    if (!chart.value) return fill(body, grid(shown(), { sort, whole, onsort: (sortsOnServer || !isPartial) && onsort }));
-    const rows = shown().rows.map((row) => row.map(startOf)), types = result.types.map((type) => type.kind);
+    if (!chart.value)
+      return fill(body, grid(shown(), { sort, whole, onsort: (sortsOnServer || !isPartial) && onsort }));
+    const rows = shown().rows.map((row) => row.map(startOf)),
+      types = result.types.map((type) => type.kind);
     showResult(body, { columns: result.columns, types, rows, is_cut: false, kind: chart.value });
   }
 
@@ -47,30 +54,56 @@ export function rowsView(request, reply, view = FIRST_VIEW, go = null) {
   }
 
   async function exportAll() {
-    const query = queryOf(viewed(request, { ...view, starts: [0] }), reply), file = `result-${Date.now()}.csv`;
+    const query = queryOf(viewed(request, { ...view, starts: [0] }), reply),
+      file = `result-${Date.now()}.csv`;
     const sql = reply.statement ? withoutPage(query.sql) : query.sql;
     await read(requestFor("kb_export", { ...query, sql, file }, request.database));
     await downloadFile(file);
   }
 
-  const kinds = { "": t("Table"), bar: t("Bar chart"), line: t("Line chart"), pie: t("Pie chart"), scatter: t("Scatter plot") };
+  const kinds = {
+    "": t("Table"),
+    bar: t("Bar chart"),
+    line: t("Line chart"),
+    pie: t("Pie chart"),
+    scatter: t("Scatter plot"),
+  };
   const options = Object.entries(kinds).map(([value, label]) => element("option", { value }, label));
   const chart = element("select.view", { ariaLabel: t("View"), onchange: draw }, options);
-  const turn = (name, label, starts, disabled) => Object.assign(button(name, label, () => go({ sort, starts })), { disabled });
-  const toolbar = element("div.actions.toolbar", {},
+  const turn = (name, label, starts, disabled) =>
+    Object.assign(
+      button(name, label, () => go({ sort, starts })),
+      { disabled },
+    );
+  const toolbar = element(
+    "div.actions.toolbar",
+    {},
     element(`strong.count.${result.more ? "partial" : ""}`, {}, extent(result, offset)),
-    go && isPartial && canPage(request) && [
-      turn("previous", t("Previous"), view.starts.slice(0, -1), !offset),
-      turn("next", t("Next"), [...view.starts, offset + count], !result.more || !count),
-    ],
+    go &&
+      isPartial &&
+      canPage(request) && [
+        turn("previous", t("Previous"), view.starts.slice(0, -1), !offset),
+        turn("next", t("Next"), [...view.starts, offset + count], !result.more || !count),
+      ],
     element("span.grow"),
     count > 0 && result.columns.length > 1 && result.types?.some(isNumeric) && chart,
     action("copy", t("Copy"), async () => copy(await asText("\t"))),
     action("download", isPartial ? t("Download page") : t("Download"), async () =>
-      download("result.csv", new Blob(["\ufeff", await asText(",")], { type: "text/csv" }))),
-    isPartial && session.tools.has("kb_export") && queryOf(request, reply) && action("export", t("Download all"), exportAll));
+      download("result.csv", new Blob(["\ufeff", await asText(",")], { type: "text/csv" })),
+    ),
+    isPartial &&
+      session.tools.has("kb_export") &&
+      queryOf(request, reply) &&
+      action("export", t("Download all"), exportAll),
+  );
   draw();
-  return element("div.stack", {}, toolbar, result.notices.map((line) => notice("", line)), body);
+  return element(
+    "div.stack",
+    {},
+    toolbar,
+    result.notices.map((line) => notice("", line)),
+    body,
+  );
 }
 
 function extent({ rows, more }, offset) {

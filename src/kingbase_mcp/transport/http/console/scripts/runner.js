@@ -28,7 +28,7 @@ export function forgetRunners() {
 
 class Runner {
   output = element("div.stack.output", { tabIndex: -1 });
-  // The call in progress: {abort, isWrite, isPreview}.
+  // The call in progress: {abort, isWrite, isPreview, isOutdated}.
   call = null;
   isAsking = false;
   // The page that last started a call.
@@ -55,6 +55,7 @@ class Runner {
 
   // Confirm must never stand under anything other than what it would run, so an edit ends a preview at any stage.
   withdraw() {
+    if (this.call?.isWrite) this.call.isOutdated = true;
     if (!this.isAsking && !this.call?.isPreview) return;
     this.call?.abort.abort();
     this.#setCall(null);
@@ -65,7 +66,8 @@ class Runner {
   async #send(request, view, agreed = null) {
     this.call?.abort.abort();
     const isPreview = !agreed && Boolean(session.tools.get(request.name)?.previews);
-    const call = { abort: new AbortController(), isWrite: Boolean(agreed), isPreview }, began = performance.now();
+    const call = { abort: new AbortController(), isWrite: Boolean(agreed), isPreview },
+      began = performance.now();
     const focus = this.output.contains(document.activeElement) && document.activeElement.className;
     this.route = location.hash;
     this.#setCall(call);
@@ -88,7 +90,14 @@ class Runner {
       this.#show(call.abort.signal.aborted ? stopped : problem(reply.error.message || t("Sign in, and try again.")));
     } else if (reply.answer) {
       this.#keep(null);
-      this.#ask(request, reply, Boolean(agreed));
+      if (call.isOutdated)
+        this.#show(
+          notice(
+            "warning.repeated",
+            t("The server no longer had the preview that you confirmed. Check the data, and preview again."),
+          ),
+        );
+      else this.#ask(request, reply, agreed && whyAskedAgain(agreed));
     } else {
       const done = { request, view, reply, time: Date.now(), milliseconds: Math.round(performance.now() - began) };
       this.#keep(done);
@@ -96,15 +105,19 @@ class Runner {
       if (reply.outcome === "ok") announceWrite(request);
       if (focus === "next" || focus === "previous") this.output.querySelector(`.${focus}:enabled`)?.focus();
     }
-    if (!this.output.isConnected) {
-      if (!agreed && performance.now() - began < QUICK_MILLISECONDS) return;
-      toast(agreed ? t("A write has ended.") : t("A call has ended."), " ", element("a", { href: this.route || "#sql" }, t("Show")));
-    } else if (this.output.getBoundingClientRect().top > innerHeight * 0.7) {
-      this.output.scrollIntoView();
+    this.#drawAttention(call.isWrite, performance.now() - began);
+  }
+
+  #drawAttention(isWrite, milliseconds) {
+    if (this.output.isConnected) {
+      if (this.output.getBoundingClientRect().top > innerHeight * 0.7) this.output.scrollIntoView();
+    } else if (isWrite || milliseconds > QUICK_MILLISECONDS) {
+      const link = element("a", { href: this.route }, t("Show"));
+      toast(isWrite ? t("A write has ended.") : t("A call has ended."), " ", link);
     }
   }
 
-  #ask(request, question, isRepeated = false) {
+  #ask(request, question, remark = null) {
     const confirm = () => this.#send(request, FIRST_VIEW, question);
     const cancel = () => {
       // The answer only puts the refusal into the audit log, so nothing waits for it.
@@ -112,8 +125,7 @@ class Runner {
       this.#show(notice("cancelled", t("Cancelled. Nothing was changed.")));
       this.output.focus({ preventScroll: true });
     };
-    const why = t("The server no longer had the preview that you confirmed: it has restarted, or the preview was too old. This is a new one. Check it, and confirm again.");
-    this.#show(isRepeated && notice("warning.repeated", why), questionView(request, question, { confirm, cancel }));
+    this.#show(remark && notice("warning.repeated", remark), questionView(request, question, { confirm, cancel }));
     this.isAsking = true;
     // Not on Confirm, where a second Enter would agree to something unread.
     this.output.focus({ preventScroll: true });
@@ -122,11 +134,20 @@ class Runner {
 
   async #findOutcome(request, undoId) {
     const again = undoId && button("", t("Check again"), () => this.#findOutcome(request, undoId));
-    const advice = t("The reply was lost, so the write may or may not have been made. Check the data before you run it again.");
-    const unknown = notice("warning.unknown.actions", element("span.grow", {}, element("strong", {}, t("The outcome is unknown.")), " ", advice), again);
+    const advice = t(
+      "The reply was lost, so the write may or may not have been made. Check the data before you run it again.",
+    );
+    const unknown = notice(
+      "warning.unknown.actions",
+      element("span.grow", {}, element("strong", {}, t("The outcome is unknown.")), " ", advice),
+      again,
+    );
     this.#show(unknown);
     if (!(await wasCommitted(request, undoId)) || unknown.parentNode !== this.output) return;
-    this.#show(committedView(request, { undo_id: undoId }), element("p", {}, t("The reply was lost, but the server lists this write as committed.")));
+    this.#show(
+      committedView(request, { undo_id: undoId }),
+      element("p", {}, t("The reply was lost, but the server lists this write as committed.")),
+    );
     announceWrite(request);
   }
 
@@ -149,6 +170,16 @@ class Runner {
     this.call = call;
     dispatchEvent(new Event("calls"));
   }
+}
+
+function whyAskedAgain({ effects }) {
+  const why = t(
+    "The server no longer had the preview that you confirmed: it has restarted, or the preview was too old. This is a new one. Check it, and confirm again.",
+  );
+  // Without an undo, the journal cannot tell that an answer which was sent twice has worked.
+  return effects.no_undo
+    ? `${why} ${t("If the connection was interrupted, check first that the write was not made.")}`
+    : why;
 }
 
 // False only means that nothing shows it: the write may still be running, or may have no undo.

@@ -2,7 +2,8 @@
 
 import { DETAILS, mcp } from "./client.js";
 
-const KEPT = "kept:", RESULT = "result:";
+const KEPT = "kept:",
+  RESULT = "result:";
 
 export const session = { caller: null, policy: null, databases: {}, tools: new Map(), database: null };
 let described = "";
@@ -10,7 +11,8 @@ let described = "";
 // Says whether anything differs from before.
 export async function refreshSession(signal) {
   const { tools, _meta } = await mcp("tools/list", {}, signal);
-  const before = described, { caller, policy, databases, tools: facts } = _meta[DETAILS];
+  const before = described,
+    { caller, policy, databases, tools: facts } = _meta[DETAILS];
   described = JSON.stringify([tools, _meta]);
   if (described === before) return false;
   if (recall("caller") !== caller) forget("");

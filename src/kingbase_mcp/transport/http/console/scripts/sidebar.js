@@ -17,20 +17,25 @@ export function markCurrentLinks(route) {
 }
 
 export function showTables() {
-  const search = byId("search"), list = element("div");
+  const search = byId("search"),
+    list = element("div");
   search.hidden = !session.tools.has("kb_list_schemas");
-  fill(byId("tables"), !search.hidden && awaited(async () => {
-    const tables = await tableNames();
-    search.oninput = () => {
-      fill(list, schemaGroups(tables, search.value.toLowerCase().split(/\s+/).filter(Boolean)));
-      markCurrentLinks(location.hash);
-    };
-    search.onkeydown = (event) => {
-      if (event.key === "Enter") list.querySelector("a")?.click();
-    };
-    search.oninput();
-    return list;
-  }));
+  fill(
+    byId("tables"),
+    !search.hidden &&
+      awaited(async () => {
+        const tables = await tableNames();
+        search.oninput = () => {
+          fill(list, schemaGroups(tables, search.value.toLowerCase().split(/\s+/).filter(Boolean)));
+          markCurrentLinks(location.hash);
+        };
+        search.onkeydown = (event) => {
+          if (event.key === "Enter") list.querySelector("a")?.click();
+        };
+        search.oninput();
+        return list;
+      }),
+  );
 }
 
 function schemaGroups(tables, words) {
@@ -50,12 +55,20 @@ function schemaGroups(tables, words) {
 
 export function showOffers() {
   const tools = [...session.tools.values()];
-  const toolLink = ({ name, writes }) => link(routeTo("tools", name), name, writes && element("small.writes", {}, t("writes")));
+  const toolLink = ({ name, writes }) =>
+    link(routeTo("tools", name), name, writes && element("small.writes", {}, t("writes")));
   const resources = async () => {
     const [listed, templates] = await Promise.all([mcp("resources/list"), mcp("resources/templates/list")]);
     const all = [...listed.resources, ...templates.resourceTemplates];
-    return group(t("Resources"), all.map((each) => link(routeTo("resources", each.uri ?? each.uriTemplate), each.name)));
+    return group(
+      t("Resources"),
+      all.map((each) => link(routeTo("resources", each.uri ?? each.uriTemplate), each.name)),
+    );
   };
   fill(byId("declared"), group(t("Your tools"), tools.filter((tool) => tool.declared).map(toolLink), true));
-  fill(byId("offers"), group(t("Built-in tools"), tools.filter((tool) => !tool.declared).map(toolLink)), awaited(resources));
+  fill(
+    byId("offers"),
+    group(t("Built-in tools"), tools.filter((tool) => !tool.declared).map(toolLink)),
+    awaited(resources),
+  );
 }

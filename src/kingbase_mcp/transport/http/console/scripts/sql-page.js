@@ -7,7 +7,9 @@ import { t, timeOf } from "./language.js";
 import { keep, recall, requestFor, session } from "./session.js";
 import { toolsFor } from "./sql.js";
 
-const MOST_REMEMBERED = 100, LONGEST_REMEMBERED = 20_000, LONGEST_LISTED = 400;
+const MOST_REMEMBERED = 100,
+  LONGEST_REMEMBERED = 20_000,
+  LONGEST_LISTED = 400;
 
 const toolFor = (sql) => toolsFor(sql).find((name) => session.tools.has(name)) ?? "kb_query";
 
@@ -16,10 +18,13 @@ export function sqlPage() {
   const placeholder = t("Type SQL. A write is always previewed first.");
   const content = ({ sql = "" }) => [
     editor({ name: "sql", value: sql, required: true, placeholder }),
-    element("div.actions", {},
+    element(
+      "div.actions",
+      {},
       run,
       element("small.grow.keys", {}, t("Ctrl+Enter runs, and Ctrl+Space completes.")),
-      button("history", t("History"), () => showHistory(form))),
+      button("history", t("History"), () => showHistory(form)),
+    ),
   ];
   const [form, output] = callForm("sql", content, ({ sql }) => {
     remember(sql);
@@ -47,5 +52,8 @@ function showHistory(form) {
       form.elements.sql.focus();
     });
   };
-  const shownDialog = dialog(t("History"), recall("history")?.map(entry) ?? element("p", {}, t("Nothing has been run yet.")));
+  const shownDialog = dialog(
+    t("History"),
+    recall("history")?.map(entry) ?? element("p", {}, t("Nothing has been run yet.")),
+  );
 }

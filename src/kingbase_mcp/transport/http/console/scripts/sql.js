@@ -8,17 +8,23 @@ export const KEYWORDS = words(`ADD ALL ALTER ANALYZE AND ANY AS ASC BETWEEN BY C
   KEY LATERAL LEFT LIKE LIMIT MERGE NOT NULL NULLS OFFSET ON OR ORDER OUTER OVER PARTITION PRAGMA PRIMARY RECURSIVE
   REFERENCES RENAME REPLACE RETURNING REVOKE RIGHT SCHEMA SELECT SET SHOW TABLE THEN TO TRIGGER TRUE TRUNCATE UNION
   UNIQUE UPDATE USING VACUUM VALUES VIEW WHEN WHERE WINDOW WITH`);
-const QUERIES = words("SELECT WITH VALUES TABLE"), OTHER_READS = words("SHOW EXPLAIN PRAGMA");
+const QUERIES = words("SELECT WITH VALUES TABLE"),
+  OTHER_READS = words("SHOW EXPLAIN PRAGMA");
 const ROW_WRITES = words("INSERT UPDATE DELETE MERGE REPLACE CALL");
 
-const TOKEN = new RegExp([
-  /(?<comment>--.*|\/\*[^]*?(?:\*\/|$))/,
-  /(?<string>[Ee]'(?:[^'\\]|\\[^]|'')*'?|'[^']*'?|\$(?<tag>[\p{L}_]\w*|)\$[^]*?(?:\$\k<tag>\$|$))/u,
-  /(?<name>"(?:[^"]|"")*"?|`[^`]*`?|[\p{L}_][\p{L}\p{N}_$]*)/u,
-  /(?<number>\$?\d[\d.]*(?:[eE][+-]?\d+)?)/,
-  /(?<space>\s+)/,
-  /(?<symbol>[^])/,
-].map((part) => part.source).join("|"), "gu");
+const TOKEN = new RegExp(
+  [
+    /(?<comment>--.*|\/\*[^]*?(?:\*\/|$))/,
+    /(?<string>[Ee]'(?:[^'\\]|\\[^]|'')*'?|'[^']*'?|\$(?<tag>[\p{L}_]\w*|)\$[^]*?(?:\$\k<tag>\$|$))/u,
+    /(?<name>"(?:[^"]|"")*"?|`[^`]*`?|[\p{L}_][\p{L}\p{N}_$]*)/u,
+    /(?<number>\$?\d[\d.]*(?:[eE][+-]?\d+)?)/,
+    /(?<space>\s+)/,
+    /(?<symbol>[^])/,
+  ]
+    .map((part) => part.source)
+    .join("|"),
+  "gu",
+);
 
 // Each is {kind, text, start, end}, and together they are the whole text.
 export function tokens(sql) {
@@ -35,11 +41,13 @@ export const code = (sql) => tokens(sql).filter(({ kind }) => kind !== "space" &
 function verbs(sql) {
   const statements = [[]];
   for (const { text } of code(sql)) text === ";" ? statements.push([]) : statements.at(-1).push(text.toUpperCase());
-  return statements.filter((each) => each.length).map((each) => {
-    const verb = each.find((word) => word !== "(");
-    const writes = (word, at) => ROW_WRITES.has(word) && "()".includes(each[at - 1]) && each[at + 1] !== "(";
-    return (verb === "WITH" && each.find(writes)) || verb;
-  });
+  return statements
+    .filter((each) => each.length)
+    .map((each) => {
+      const verb = each.find((word) => word !== "(");
+      const writes = (word, at) => ROW_WRITES.has(word) && "()".includes(each[at - 1]) && each[at + 1] !== "(";
+      return (verb === "WITH" && each.find(writes)) || verb;
+    });
 }
 
 // The tools that could run it, the fittest first.
