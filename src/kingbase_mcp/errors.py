@@ -73,6 +73,10 @@ class DatabaseError(Failure):
     def __str__(self) -> str:
         return self.message
 
+    @property
+    def lock_table_is_full(self) -> bool:
+        return self.sqlstate == "53200" and "max_locks_per_transaction" in self.hint
+
     def locate_in(self, sql: str) -> None:
         """Counts the position from the caller's own SQL, where words of ours came before it."""
         if self.position is not None and self.sql.endswith(sql):

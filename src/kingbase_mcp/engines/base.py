@@ -104,6 +104,10 @@ class Catalog(ABC):
     @abstractmethod
     async def statistics(self, name: Name) -> Statistics | None: ...
 
+    async def partitions(self, table: Name) -> list[Name]:
+        """Those that store its rows, if reading each of them shows just what reading the table would."""
+        return []
+
     @abstractmethod
     async def inventory(self) -> Inventory:
         """All that the account may read, outside the built-in schemas."""

@@ -86,6 +86,11 @@ class ScopedCatalog(Catalog):
             )
         return found
 
+    async def partitions(self, table: Name) -> list[Name]:
+        """A row's partition can tell of a value that is withheld."""
+        found, protections = await self._catalog.partitions(table), await self._enforcer.protections()
+        return [] if any(protections.named(*name) for name in (table, *found)) else found
+
     async def inventory(self) -> Inventory:
         found, protections = await self._catalog.inventory(), await self._enforcer.protections()
         items = (_visible_item(item, protections) for item in found.items)

@@ -3,7 +3,10 @@ from pydantic import Field
 from kingbase_mcp.engines.figures import left_out
 from kingbase_mcp.engines.lookup import find_table
 from kingbase_mcp.engines.pacing import in_thread_if_large
-from kingbase_mcp.model.schema import Table
+from kingbase_mcp.engines.partitions import group_sources
+from kingbase_mcp.errors import DatabaseError
+from kingbase_mcp.model.result import Budget, Result
+from kingbase_mcp.model.schema import Name, Table
 from kingbase_mcp.sql.quoting import quote_name, require_fragment, show_name
 from kingbase_mcp.sql.syntax import Syntax
 from kingbase_mcp.tools.base import Call, Offset, Reply, SqlText, TableArguments, tool
@@ -12,6 +15,7 @@ LONGEST_CELL = 200
 FIRST_LOOK_CHARACTERS = 8000
 """Where a page stops if no limit was given."""
 MOST_TIE_BREAKERS = 32
+BY_PARTITION = "It has too many partitions to lock at once, so rows come in order of partition.\n"
 
 
 class TableDataArguments(TableArguments):
@@ -34,20 +38,59 @@ async def table_data(call: Call, args: TableDataArguments) -> Reply:
         room = max(FIRST_LOOK_CHARACTERS, len(table.columns) * LONGEST_CELL // 4)
         budget = budget._replace(characters=min(budget.characters, room))
     budget = budget._replace(characters=budget.characters - len(head))
-    size = len(args.where) + len(args.order_by)
-    select = await in_thread_if_large(size, lambda: _select(table, args, engine.syntax))
-    # One row more than is shown tells whether there is a next page.
-    call.statement = f"{select}LIMIT {budget.rows + 1} OFFSET {args.offset}"
-    checked = await engine.check(call.statement, schema=args.schema_)
-    reply = call.table(await engine.browse(checked, budget), budget, args.offset)
+    whole = f"{quote_name(table.schema, engine.syntax)}.{quote_name(table.name, engine.syntax)}"
+    try:
+        page = await _read(call, args, await _select_from(whole, call, table, args), args.offset, budget)
+    except DatabaseError as error:
+        # The caller's own order would take all partitions at once.
+        can_split = error.lock_table_is_full and not args.order_by.strip()
+        partitions = can_split and await engine.catalog.partitions(Name(table.schema, table.name))
+        if not partitions:
+            raise
+        head += BY_PARTITION
+        budget = budget._replace(characters=budget.characters - len(BY_PARTITION))
+        page = await _read_partitions(call, args, table, partitions, budget)
+    reply = call.table(page, budget, args.offset)
     return reply._replace(text=head + reply.text)
 
 
-def _select(table: Table, args: TableDataArguments, syntax: Syntax) -> str:
+async def _read(call: Call, args: TableDataArguments, select: str, offset: int, budget: Budget) -> Result:
+    # One row more than is shown tells whether there is a next page.
+    call.statement = f"{select}LIMIT {budget.rows + 1} OFFSET {offset}"
+    return await call.engine.browse(await call.engine.check(call.statement, schema=args.schema_), budget)
+
+
+async def _read_partitions(
+    call: Call, args: TableDataArguments, table: Table, partitions: list[Name], budget: Budget
+) -> Result:
+    """Each group of them is read in a transaction of its own, which gives its locks back."""
+    statement, offset = call.statement, args.offset
+    page = Result([column.name for column in table.columns if column.readable])
+    for source in group_sources(table.name, page.columns, partitions, call.engine.syntax):
+        select = await _select_from(source, call, table, args)
+        part = await _read(call, args, select, offset, budget)
+        if offset and not part.rows:
+            counted = await _read(call, args, f"SELECT count(*) FROM ({select}) skipped\n", 0, budget)
+            offset = max(offset - int(counted.rows[0][0] or 0), 0)
+            continue
+        offset, page.columns, page.more = 0, part.columns, part.more
+        page.add(part.rows, budget)
+        if page.more:
+            break
+    call.statement = statement
+    return page
+
+
+async def _select_from(source: str, call: Call, table: Table, args: TableDataArguments) -> str:
+    size = len(args.where) + len(args.order_by)
+    return await in_thread_if_large(size, lambda: _select(source, table, args, call.engine.syntax))
+
+
+def _select(source: str, table: Table, args: TableDataArguments, syntax: Syntax) -> str:
     readable = [column.name for column in table.columns if column.readable]
     is_partial = 0 < len(readable) < len(table.columns)
     listed = ", ".join(quote_name(name, syntax) for name in readable) if is_partial else "*"
-    sql = f"SELECT {listed} FROM {quote_name(table.schema, syntax)}.{quote_name(table.name, syntax)}\n"
+    sql = f"SELECT {listed} FROM {source}\n"
     if args.where.strip():
         require_fragment(args.where, syntax, "where")
         sql += f"WHERE (\n{args.where}\n)\n"

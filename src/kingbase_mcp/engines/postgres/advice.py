@@ -27,6 +27,11 @@ async def advise_on_limits(database: Postgres, dialect: Dialect, error: Database
         error.advice = f"{await _blockers(database, error.sql)} kb_diagnose with check=activity shows more."
     elif error.sqlstate == OVER_CONFIGURED_LIMIT and "temp_file_limit" in error.message:
         error.advice = "It sorts or joins too much (TEMP_FILE_LIMIT_MB). Narrow it, or look at kb_explain."
+    elif error.lock_table_is_full:
+        error.advice = (
+            "The server's lock table is full: a statement locks each partition that it may read, and each "
+            "index of those. Filter on the partition key with constants, or read one partition."
+        )
     elif error.sqlstate == CANCELLED and timeout < ours:
         error.advice = f"It ran past the account's statement_timeout of {timeout} ms or was cancelled."
 

@@ -7,7 +7,7 @@ or ||. It avoids information_schema, which differs by mode.
 from collections.abc import Sequence
 
 from kingbase_mcp.engines.base import Catalog, TableType
-from kingbase_mcp.engines.postgres.catalog import description, inventory, packages, statistics
+from kingbase_mcp.engines.postgres.catalog import description, inventory, packages, partitions, statistics
 from kingbase_mcp.engines.postgres.database import Postgres, Query
 from kingbase_mcp.model.result import Budget, Result
 from kingbase_mcp.model.schema import CatalogStamp, Inventory, Name, Routine, Statistics, Table, ValueMatch
@@ -101,6 +101,9 @@ class PostgresCatalog(Catalog):
 
     async def statistics(self, name: Name) -> Statistics | None:
         return await statistics.read(self._database, await self._lookup_params(name))
+
+    async def partitions(self, table: Name) -> list[Name]:
+        return await partitions.leaves(self._database, table)
 
     async def inventory(self) -> Inventory:
         return await inventory.read(self._database)

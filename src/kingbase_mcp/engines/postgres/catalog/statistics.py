@@ -15,10 +15,13 @@ from kingbase_mcp.engines.figures import (
     share,
     short_value,
 )
+from kingbase_mcp.engines.partitions import GROUP, group_sources
 from kingbase_mcp.engines.postgres.catalog.description import ESTIMATED_ROWS, TARGET
 from kingbase_mcp.engines.postgres.catalog.inventory import SCHEMAS
+from kingbase_mcp.engines.postgres.catalog.partitions import leaves
 from kingbase_mcp.engines.postgres.database import Postgres, Query
 from kingbase_mcp.engines.postgres.wire.protocol import Step
+from kingbase_mcp.errors import DatabaseError
 from kingbase_mcp.model.result import Budget, Result, Row
 from kingbase_mcp.model.schema import Name, Statistics, ValueMatch
 from kingbase_mcp.sql.quoting import quote_name
@@ -130,21 +133,40 @@ async def read(database: Postgres, lookup_params: tuple[str, Sequence[str]]) -> 
         str(schema), str(name), facts if kind in ("r", "p", "m") else {}, Result(HEADER), ""
     )
     columns = [_column(row) for row in listed if row[1] == "t"]
-    if (await database.dialect()).is_built_in(found_out.schema):
+    dialect = await database.dialect()
+    if dialect.is_built_in(found_out.schema):
         found_out.basis = "No values are shown from system catalogs, some of which hold credentials."
-    elif analyzed := [column for column in columns if column.nulls is not None]:
-        found_out.basis = "Estimates, from the last ANALYZE:"
-        found_out.columns.rows = [_analyzed(column, int(rows or 0)) for column in analyzed]
-        await _add_ranges(database, found_out, analyzed, SAMPLE.rows if found_out.facts else 0)
-    elif not found_out.facts:
-        found_out.basis = "It stores no rows here, and has no statistics."
-    elif not columns:
-        found_out.basis = "This account may read none of its columns."
     else:
-        await _sample(database, found_out, columns)
+        try:
+            await _add_values(database, found_out, columns, int(rows or 0), _table(found_out, dialect.syntax))
+        except DatabaseError as error:
+            partitions = error.lock_table_is_full and await leaves(database, Name(schema, found_out.name))
+            if not partitions:
+                raise
+            names = [column.name for column in columns]
+            (source,) = group_sources(found_out.name, names, partitions[:GROUP], dialect.syntax)
+            await _add_values(database, found_out, columns, int(rows or 0), source)
+            read = f"Rows were read from at most {GROUP} of {len(partitions)} partitions."
+            found_out.basis = f"{read} {found_out.basis}"
     if 0 < len(columns) < len(listed):
         found_out.basis = f"{left_out(len(listed) - len(columns))} {found_out.basis}"
     return found_out
+
+
+async def _add_values(
+    database: Postgres, statistics: Statistics, columns: Sequence[_Column], rows: int, source: str
+) -> None:
+    """Any rows that it needs are read from `source`, which is the table or a part of it."""
+    if analyzed := [column for column in columns if column.nulls is not None]:
+        statistics.basis = "Estimates, from the last ANALYZE:"
+        statistics.columns.rows = [_analyzed(column, rows) for column in analyzed]
+        await _add_ranges(database, statistics, analyzed, source, SAMPLE.rows if statistics.facts else 0)
+    elif not statistics.facts:
+        statistics.basis = "It stores no rows here, and has no statistics."
+    elif not columns:
+        statistics.basis = "This account may read none of its columns."
+    else:
+        await _sample(database, statistics, columns, source)
 
 
 async def find_values(database: Postgres, values: Sequence[str]) -> list[ValueMatch]:
@@ -186,47 +208,51 @@ def _analyzed(column: _Column, rows: int) -> Row:
     return column.name, share(column.nulls or 0), f"{count:.0f}" if count else None, shown
 
 
-async def _sample(database: Postgres, statistics: Statistics, columns: Sequence[_Column]) -> None:
+async def _sample(
+    database: Postgres, statistics: Statistics, columns: Sequence[_Column], source: str
+) -> None:
     """For tables without statistics, as small ones stay for ever."""
     syntax = (await database.dialect()).syntax
     listed = ", ".join(quote_name(column.name, syntax) for column in columns)
     (sample,) = await database.read(
-        [], [Step(f"SELECT {listed} FROM {_table(statistics, syntax)} LIMIT {SAMPLE.rows}", budget=SAMPLE)]
+        [], [Step(f"SELECT {listed} FROM {source} LIMIT {SAMPLE.rows}", budget=SAMPLE)]
     )
     rows = len(sample.rows)
+    complete = rows < SAMPLE.rows and not sample.more and source == _table(statistics, syntax)
+    statistics.columns.rows = []
     statistics.basis = f"Estimates, from the first {rows} rows:" if rows else "It has no rows."
     for column, values in zip(columns, zip(*sample.rows, strict=True), strict=False):
         counts = Counter(value for value in values if value is not None)
         nulls, common = share(1 - counts.total() / rows), common_values(most_common(counts, rows))
-        distinct = distinct_values(counts, complete=rows < SAMPLE.rows and not sample.more)
+        distinct = distinct_values(counts, complete=complete)
         statistics.columns.rows.append((column.name, nulls, distinct, common))
     if rows:
-        await _add_ranges(database, statistics, columns, rows)
+        await _add_ranges(database, statistics, columns, source, rows)
 
 
 async def _add_ranges(
-    database: Postgres, statistics: Statistics, columns: Sequence[_Column], rows: int
+    database: Postgres, statistics: Statistics, columns: Sequence[_Column], source: str, rows: int
 ) -> None:
-    """Only the database knows a type's order and a collation. It may read the table's first `rows`."""
+    """Only the database knows a type's order and a collation. It may read the first `rows` of `source`."""
     syntax = (await database.dialect()).syntax
     table = _table(statistics, syntax)
-    steps = [_ends(table, column, rows, syntax) for column in columns if column.sortable]
+    steps = [_ends(table, column, source, rows, syntax) for column in columns if column.sortable]
     results = iter(await database.read([], steps))
     for at, column in enumerate(columns):
         ends = next(results).rows[0] if column.sortable else (None, None)
         statistics.columns.rows[at] += tuple(end and short_value(end) for end in ends)
 
 
-def _ends(table: str, column: _Column, rows: int, syntax: Syntax) -> Step:
+def _ends(table: str, column: _Column, source: str, rows: int, syntax: Syntax) -> Step:
     name = quote_name(column.name, syntax)
     values = [*column.bounds[:1], *column.bounds[-1:], *(value for value, _ in column.shares)]
     # The first entry gives the others the column's collation and its type, less any domain's checks.
     entries = [f"((CAST(NULL AS {table})).{name})", *(f"(${at + 1})" for at in range(len(values)))]
-    source = f"VALUES {', '.join(entries)}"
+    known = f"VALUES {', '.join(entries)}"
     if rows and column.has_unlisted_values:
-        source += f" UNION ALL (SELECT {name} FROM {table} LIMIT {rows})"
+        known += f" UNION ALL (SELECT {name} FROM {source} LIMIT {rows})"
     ends = (f"(SELECT v FROM known ORDER BY v {way} NULLS LAST LIMIT 1)" for way in ("ASC", "DESC"))
-    return Step(f"WITH known(v) AS ({source}) SELECT {', '.join(ends)}", values, budget=ENDS)
+    return Step(f"WITH known(v) AS ({known}) SELECT {', '.join(ends)}", values, budget=ENDS)
 
 
 def _table(statistics: Statistics, syntax: Syntax) -> str:
