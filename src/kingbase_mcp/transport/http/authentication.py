@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
 from kingbase_mcp import NAME
-from kingbase_mcp.access import Caller, Mode
+from kingbase_mcp.access import LOCAL_CALLER, Caller, Mode
 from kingbase_mcp.errors import SettingsError
 from kingbase_mcp.settings.fields import Group, ModeName
 from kingbase_mcp.settings.http import HttpSettings
@@ -199,7 +199,9 @@ def _parse_tokens_file(document: dict[str, Any]) -> dict[str, Caller]:
         except ValidationError as error:
             key, problem = first_problem(error)
             raise ValueError(f"tokens.{name}{key and '.'}{key}: {problem}") from None
-        caller = Caller(name, person.access_mode, person.policy)
+        # The prefix keeps this person out of the local caller's files, undo entries and rows.
+        known_as = f"token:{name}" if name == LOCAL_CALLER.name else name
+        caller = Caller(known_as, person.access_mode, person.policy)
         if (first := callers.setdefault(person.sha256 or _digest(person.token), caller)) != caller:
             raise ValueError(f"{first.name} and {name} have the same token")
     return callers
