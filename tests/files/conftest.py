@@ -41,3 +41,24 @@ def folder(env):
     yield folder
     for path in folder.iterdir():
         path.unlink()
+
+
+def commit(db, tool, **arguments):
+    db.ok(tool, **arguments)
+    return db.ok(tool, **arguments, confirmed=True)
+
+
+@pytest.fixture
+def no_staff(db):
+    yield
+    if db.rows("SELECT id FROM staff"):
+        commit(db, "kb_execute", sql="DELETE FROM staff")
+
+
+@pytest.fixture
+def saved(folder):
+    def save(content, name="in.csv"):
+        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return {"file": name, "table": "staff"}
+
+    return save

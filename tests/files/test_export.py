@@ -10,6 +10,7 @@ from mcp import MCPError
 from mcp.client import advertise
 from openpyxl import load_workbook
 
+from kingbase_mcp.files.folder import Exists, whole_file
 from tests.support.client import serve
 
 COUNT = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < {}) "
@@ -36,6 +37,19 @@ def test_files_stay_in_the_folder(db, folder, tmp_path):
     for name in "../x.csv", str(tmp_path / "x.csv"), "out/x.csv", "link.csv":
         assert "FILES_DIR" in db.error("kb_export", sql="SELECT 1", file=name)
     assert not list(tmp_path.iterdir())
+
+
+def test_the_local_caller_stays_out_of_others_folders(db, folder):
+    (folder / "theirs").symlink_to(folder / "callers" / "ann")
+    for name in "callers/ann/x.csv", "Callers/ann/x.csv", "theirs/x.csv":
+        assert "callers over HTTP" in db.error("kb_export", sql="SELECT 1", file=name)
+        assert "callers over HTTP" in db.error("kb_import", file=name, table="staff")
+
+
+def test_a_name_that_is_taken_meanwhile(tmp_path):
+    with pytest.raises(Exists), whole_file(path := tmp_path / "a.csv", False, ""):
+        path.write_text("theirs")
+    assert [each.read_text() for each in tmp_path.iterdir()] == ["theirs"]
 
 
 @pytest.mark.parametrize("name", ["big.csv", "big.xlsx"])

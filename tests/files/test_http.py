@@ -6,6 +6,7 @@ import pytest
 from tests.http.web import listening
 
 TOKENS = 'version = 1\n[tokens.ann]\ntoken = "token-of-ann"\n[tokens.bob]\ntoken = "token-of-bob"\n'
+TOKENS += '[tokens.local]\ntoken = "token-of-local"\n'
 
 
 @pytest.fixture(scope="module")
@@ -58,7 +59,19 @@ def test_size_limits_and_expiry(web, folder):
     assert "FILE_LIMIT_MB" in bob.having(content_length=str(2**21)).request("PUT", "/files/big").problem
     assert [bob.request("PUT", f"/files/{n}", b"x" * 2**20).status for n in range(4)] == [201] * 4
     assert "full" in bob.request("PUT", "/files/more", b"x").problem
-    for path in folder.glob("callers/bob-*/*"):
+    (not_ours := folder / "callers" / "2025" / "march.csv").parent.mkdir()
+    not_ours.touch()
+    for path in not_ours, *folder.glob("callers/bob-*/*"):
         os.utime(path, (0, 0))
     assert bob.get("/files/0").status == 404
-    assert not list(folder.glob("callers/bob-*/*"))
+    assert not_ours.exists() and not list(folder.glob("callers/bob-*/*"))
+
+
+def test_a_token_named_local_is_not_the_local_caller(web, folder, tmp_path):
+    (folder / "mine.csv").touch()
+    local = web.bearing("token-of-local")
+    assert local.get("/files/mine.csv").status == 404
+    assert local.request("PUT", "/files/a.csv", b"1").status == 201
+    (own,) = folder.glob("callers/token_local-*")
+    own.symlink_to(own.rename(tmp_path / "moved"))
+    assert "may not be links" in local.get("/files").problem

@@ -9,6 +9,7 @@ import pytest
 from mcp_types import ElicitResult
 from openpyxl import Workbook
 
+from tests.files.conftest import commit
 from tests.support.client import COMMAND, serve
 
 CLEAN = "id,name,pay,hired\n1,张三,1234.50,2026-03-01\n2,李四,-7.25,2026-03-14\n"
@@ -16,25 +17,7 @@ ROWS = [["1", "张三", "1", "2026-03-01"], ["2", "李四", "0", "2026-03-14"]]
 STAFF = "SELECT id, name, CASE pay WHEN 1234.5 THEN 1 WHEN -7.25 THEN 0 END, hired FROM staff ORDER BY id"
 
 
-def commit(db, tool, **arguments):
-    db.ok(tool, **arguments)
-    return db.ok(tool, **arguments, confirmed=True)
-
-
-@pytest.fixture(autouse=True)
-def no_staff(db):
-    yield
-    if db.rows(STAFF):
-        commit(db, "kb_execute", sql="DELETE FROM staff")
-
-
-@pytest.fixture
-def saved(folder):
-    def save(content, name="in.csv"):
-        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return {"file": name, "table": "staff"}
-
-    return save
+pytestmark = pytest.mark.usefixtures("no_staff")
 
 
 @pytest.mark.parametrize(

@@ -6,22 +6,24 @@ from dataclasses import dataclass, field
 from itertools import chain, islice, takewhile
 from typing import Self
 
-from kingbase_mcp.errors import Failure, Refusal
+from kingbase_mcp.errors import Failure
 from kingbase_mcp.files.notation import tidy
-from kingbase_mcp.files.reading import HEADER_WITHIN, Cells, CountNames, Line, Source, is_blank
+from kingbase_mcp.files.reading import HEADER_WITHIN, Cells, CountNames, Exact, Line, Source, is_blank
 
 BATCH_ROWS = 5000
-MOST_ROWS = 2_000_000
+FOOTER_LINES = 5
+"""A total is looked for among so many last lines, since notes may follow it."""
 MOST_PROBLEMS = 20
 CHOICES = {
     "dates": {"dmy": "dmy", "mdy": "mdy"},
     "decimal": {"point": ".", "comma": ","},
     "spaces": {"keep": "keep"},
     "short": {"fill": "fill"},
+    "hidden": {"load": "load", "skip": "skip"},
 }
 OPTIONS = (
     "dates=dmy|mdy, decimal=point|comma, spaces=keep, encoding=NAME, null=TEXT, last=LINE, "
-    "short=fill, column HEADER=COLUMN"
+    "short=fill, hidden=load|skip, column HEADER=COLUMN"
 )
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum|[合总小共] ?计):?")
 
@@ -34,6 +36,7 @@ class Options:
     decimal: str | None = None
     spaces: str | None = None
     short: str | None = None
+    hidden: str | None = None
     encoding: str | None = None
     null: str | None = None
     last: int | None = None
@@ -108,20 +111,21 @@ class Body:
 
     def batches(self) -> Iterator[tuple[Sequence[int], list[Cells]]]:
         """The numbers of some lines, and their cells by column."""
-        lines, total, last = self._rows(), 0, None
+        lines, footer = self._rows(), list[Line]()
         while batch := list(islice(lines, BATCH_ROWS)):
-            if (total := total + len(batch)) > MOST_ROWS:
-                raise Refusal(f"An import loads at most {MOST_ROWS:,} rows. Split the file.")
             numbers, rows = zip(*batch, strict=True)
             columns: list[Cells] = list(zip(*rows, strict=True))
             if (null := self._options.null) is not None:
                 columns = [[None if cell == null else cell for cell in cells] for cells in columns]
             yield numbers, columns
-            last = batch[-1]
-        label = last and None in last[1] and next(filter(None, last[1]), "")
-        if last and label and self._options.last is None and _TOTAL.fullmatch(tidy(label)):
-            advice = f"Give the option last={last[0] - 1} to leave it out, or last={last[0]} to load it"
-            self.problems.add(last[0], "", f"looks like a total. {advice}")
+            footer = (footer + batch)[-FOOTER_LINES:]
+        for number, cells in footer if self._options.last is None else ():
+            label = next(filter(None, cells), "")
+            if not isinstance(label, Exact) and _TOTAL.fullmatch(tidy(label)):
+                advice = (
+                    f"Give the option last={number - 1} to stop above it, or last={footer[-1][0]} to load it"
+                )
+                self.problems.add(number, "", f"looks like a total. {advice}")
 
     def _rows(self) -> Iterator[Line]:
         header, width = self._header, len(self.header)

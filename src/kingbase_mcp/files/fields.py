@@ -16,9 +16,9 @@ from kingbase_mcp.sql.syntax import SQLITE, Syntax
 
 KINDS: dict[TypeKind, str] = {
     "integer": r"(tiny|small|medium|big)?int(eger|[248])?( unsigned)?",
-    "number": r"numeric|decimal|number|real|float[48]?|double( precision)?",
+    "number": r"numeric|decimal|number|money|real|float[48]?|double( precision)?",
     "boolean": r"bool(ean)?",
-    "timestamp": r"timestamp.*e|timestamp|datetime",
+    "timestamp": r"timestamp.*e|timestamp|(small)?datetime2?",
     "date": r"date",
     "time": r"time( with.*e)?",
     "binary": r"bytea|blob",
@@ -34,6 +34,8 @@ TRUTHS = {
 }
 _DATABASE_WORDS = re.compile(r"-?inf(inity)?|nan|\d{4,}-\d\d-\d\d.* bc|\d{5,}-\d\d-\d\d.*|24:00:00")
 _SHORTENED = re.compile(r"-?\d(?:[.,]\d+)?E\+[12]\d")
+_SHORTENED_ID = re.compile(r"\d\.\d{5,}e\+1\d")
+"""As other programs print a long number that they have read as a float."""
 _ISO_MOMENT = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d(\.\d+)?([+-]\d\d(:\d\d)?)?", re.ASCII)
 _FLOAT_NOISE = re.compile(r"-?(?=[\d.]{17,19}$)\d+\.(\d*(?:00000|99999)\d\d?)")
 """As in 0.30000000000000004, which a program prints for 0.3."""
@@ -64,10 +66,13 @@ class Field:
         self._size = int(size[1]) if size else None
         self._is_float = self._type.startswith(("real", "float", "double"))
         self._scale = int(size[2] or 0) if size and self.kind == "number" and not self._is_float else None
+        if self._type == "money" and not self._is_sqlite:
+            self._size, self._scale = 19, 2
         self._bits = 64 if self._is_sqlite else BITS.get(self._type, 64)
         self.order = Convention()
         self.marks = Convention()
-        self.has_semicolons = self.keeps_spaces = self.was_trimmed = False
+        self.has_commas = True
+        self.keeps_spaces = self.was_trimmed = self.lacks_zone = False
 
     @property
     def is_required(self) -> bool:
@@ -97,7 +102,7 @@ class Field:
         """Most columns need no change, which one scan shows faster than a look at each cell."""
         joined = "\0".join(values) + "\0"
         if self.kind == "text":
-            is_plain = not any(mark in "\0" + joined for mark in ("E+", " \0", "\0 "))
+            is_plain = not any(mark in "\0" + joined for mark in ("E+", "e+", " \0", "\0 "))
             return is_plain and not (self._size and max(map(len, values)) > self._size)
         if self.kind == "date" and _ISO_DAYS.fullmatch(joined):
             with suppress(ValueError):
@@ -105,6 +110,7 @@ class Field:
         if self.kind == "timestamp":
             with suppress(ValueError):
                 zones = {datetime.fromisoformat(value).tzinfo for value in values}
+                self.lacks_zone |= self._has_zone and None in zones
                 return all(map(_ISO_MOMENT.fullmatch, values)) and (self._keeps_zone or zones == {None})
         if self.kind == "integer":
             return bool(re.fullmatch(rf"(?:-?[0-9]{{1,{len(str(2 ** (self._bits - 1))) - 1}}}\0)*+", joined))
@@ -116,14 +122,19 @@ class Field:
         return False
 
     @property
+    def _has_zone(self) -> bool:
+        return not self._is_sqlite and "time zone" in self._type and "without" not in self._type
+
+    @property
     def _keeps_zone(self) -> bool:
-        return self._is_sqlite or ("time zone" in self._type and "without" not in self._type)
+        return self._is_sqlite or self._has_zone
 
     def _value(self, cell: str) -> str | None:
         if isinstance(cell, Unreadable):
             raise BadValue(cell)
         is_free = self._is_float or isinstance(cell, Exact)
-        if not is_free and _SHORTENED.fullmatch(cell.strip()):
+        is_id = self.kind in ("text", "integer") and _SHORTENED_ID.fullmatch(cell.strip())
+        if not is_free and (is_id or _SHORTENED.fullmatch(cell.strip())):
             raise BadValue(LOST_DIGITS)
         if self.kind == "text":
             return self._text(cell)
@@ -154,6 +165,7 @@ class Field:
             return day
         if _ZONE.search(clock) and not self._keeps_zone:
             raise BadValue("has a time zone, which the column would lose")
+        self.lacks_zone |= self._has_zone and not _ZONE.search(clock)
         return day if self.kind == "date" and not clock.strip("0:.") else f"{day} {clock}".strip()
 
     def _text(self, cell: str) -> str | None:
@@ -181,7 +193,7 @@ class Field:
         if scale is not None and scale < 3:
             usual[","] = "."
         marks = Convention(".") if is_exact else self.marks
-        text = read_number(text, marks, {} if self.has_semicolons else usual)
+        text = read_number(text, marks, usual if self.has_commas else {})
         if scale is None:
             return text
         if (noise := _FLOAT_NOISE.fullmatch(text)) and len(noise[1]) > scale:

@@ -20,6 +20,7 @@ LARGEST_FILES_KEPT = 4
 MOST_FILES = 1000
 LONGEST_NAME_BYTES = 200
 MOST_LISTED = 20
+DIGEST_LENGTH = 24
 
 
 class Exists(Refusal):
@@ -44,10 +45,13 @@ class Folder:
         self.largest = settings.file_limit_mb * 2**20
         self.keep_hours = settings.files_keep_hours
         if self.is_remote:
-            self._expire(self.root / CALLERS)
+            callers = self.root / CALLERS
             # A name from an identity provider may be any text, and some disks ignore letter case.
-            digest = sha256(ascii(caller.name).encode()).hexdigest()[:24]
-            self.root = self.root / CALLERS / f"{re.sub('[^A-Za-z0-9]', '_', caller.name)[:40]}-{digest}"
+            digest = sha256(ascii(caller.name).encode()).hexdigest()[:DIGEST_LENGTH]
+            self.root = callers / f"{re.sub('[^A-Za-z0-9]', '_', caller.name)[:40]}-{digest}"
+            if Path(os.path.realpath(self.root)) != self.root:
+                raise Refusal(f"FILES_DIR/{CALLERS} and the folders in it may not be links.")
+            self._expire(callers)
 
     def path(self, name: str) -> Path:
         spelled = PureWindowsPath(name)  # It knows both kinds of slash, and drives.
@@ -66,6 +70,8 @@ class Folder:
         path = Path(os.path.realpath(self.root / name))
         if not path.is_relative_to(self.root):
             raise Refusal(f"{name} is a link that leads out of FILES_DIR.")
+        if not self.is_remote and path.relative_to(self.root).as_posix().casefold().split("/")[0] == CALLERS:
+            raise Refusal(f"FILES_DIR/{CALLERS} holds the files of callers over HTTP. Use another folder.")
         return path
 
     def existing(self, name: str) -> Path:
@@ -106,7 +112,7 @@ class Folder:
 
     def _expire(self, callers: Path) -> None:
         oldest = time.time() - self.keep_hours * 3600
-        for path in callers.glob("*/*"):
+        for path in callers.glob(f"*-{'[0-9a-f]' * DIGEST_LENGTH}/*"):
             with suppress(OSError):
                 if not path.parent.is_symlink() and path.lstat().st_mtime < oldest:
                     path.unlink()
@@ -132,6 +138,10 @@ def whole_file(path: Path, replace: bool, advice: str) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
+        if not replace:
+            with suppress(FileExistsError):  # Of several processes that want the name, only one gets it.
+                real.touch(exist_ok=False)
+                replace = True
         refuse_to_overwrite()
         partial.replace(real)
     finally:

@@ -14,7 +14,7 @@ from kingbase_mcp.files.fields import Field
 from kingbase_mcp.files.headers import Headers
 from kingbase_mcp.files.notation import Convention
 from kingbase_mcp.files.proposal import propose_table
-from kingbase_mcp.files.reading import Cells, Source, open_source
+from kingbase_mcp.files.reading import Cells, CountNames, Source, open_source
 from kingbase_mcp.files.rows import Rows
 from kingbase_mcp.model.changes import count_of
 from kingbase_mcp.render.table import short_line, table_lines
@@ -66,8 +66,11 @@ class Import:
         checked.file_rows = FileRows(rows.count, self._summary())
         return checked
 
+    def _open(self, count_names: CountNames) -> Source:
+        return open_source(self._path, self._sheet, self._options.encoding, self._options.hidden, count_names)
+
     def _proposal(self, name: str, schema: str | None) -> str:
-        source = open_source(self._path, self._sheet, self._options.encoding, lambda cells: 0)
+        source = self._open(lambda cells: 0)
         return propose_table(Body(source, lambda cells: 0, self._options), name, schema, self._engine.syntax)
 
     def _key_of(self, typed: str) -> list[Field]:
@@ -81,11 +84,11 @@ class Import:
         return list(filter(None, key))
 
     def _convert(self) -> Rows:
-        source = open_source(self._path, self._sheet, self._options.encoding, self._headers.count)
+        source = self._open(self._headers.count)
         marks, fields = Convention(self._options.decimal), self._headers.fields
         for field in fields:
             field.marks, field.order = marks, Convention(self._options.dates)
-            field.has_semicolons, field.keeps_spaces = source.has_semicolons, bool(self._options.spaces)
+            field.has_commas, field.keeps_spaces = source.has_commas, bool(self._options.spaces)
         rows, problems = self._one_reading(source)
         if [each for each in (marks, *(field.order for field in fields)) if each.settle()]:
             rows, problems = self._one_reading(source)
@@ -156,6 +159,8 @@ class Import:
         names = [field.name for field in rows.fields]
         if trimmed := ", ".join(field.name for field in rows.fields if field.was_trimmed):
             notes.append(f"Spaces around values are removed in {trimmed}. The option spaces=keep keeps them.")
+        if zoneless := ", ".join(field.name for field in rows.fields if field.lacks_zone):
+            notes.append(f"Times with no offset are taken in the session's time zone, in {zoneless}.")
         numbered = (
             f.name for f in rows.fields if f.column.identity or "nextval(" in (f.column.default or "")
         )

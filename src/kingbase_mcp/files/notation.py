@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from datetime import date, datetime, time
 from unicodedata import normalize
 
+_PLAIN_FORMS = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | str.maketrans("−’￥￡", "-'¥£")
 _CURRENCY = "[$¥€£元]"
 _AMOUNT = re.compile(
     rf"([-+]?) ?{_CURRENCY}? ?([-+]?)([0-9.,][0-9.,' ]*?)(e[-+]?[0-9]{{1,4}})? ?{_CURRENCY}?(-?)"
@@ -61,8 +62,8 @@ class Convention:
 
 
 def tidy(text: str) -> str:
-    """Without full-width forms, odd spaces and capitals."""
-    return " ".join(normalize("NFKC", text).lower().replace("−", "-").replace("’", "'").split())
+    """Without full-width forms, odd spaces and capitals. NFKC would do more, and make 102 of 10²."""
+    return " ".join(normalize("NFC", text).translate(_PLAIN_FORMS).lower().split())
 
 
 def read_number(text: str, marks: Convention, usual: dict[str, str]) -> str:

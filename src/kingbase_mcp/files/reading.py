@@ -15,6 +15,8 @@ from kingbase_mcp.model.params import json_text, read_json
 from kingbase_mcp.render.files import FORMULA
 
 LARGEST_FILE_MB = 128
+MOST_LINES = 2_000_000
+MOST_COLUMNS = 2000
 HEADER_WITHIN = 50
 """Lines that are searched for the header."""
 SAMPLE_BYTES = 2**17
@@ -45,30 +47,34 @@ class Source(NamedTuple):
     form: str
     """For a person: `CSV in gb18030, with semicolons`."""
     lines: Callable[[], Iterator[Line]]
-    has_semicolons: bool = False
-    """Such files come from where the comma is the decimal mark."""
+    has_commas: bool = False
+    """Commas part the cells only where the point is the decimal mark."""
     is_ragged: bool = False
     """A line may leave out its last cells."""
 
 
-def open_source(path: Path, sheet: str | None, encoding: str | None, count_names: CountNames) -> Source:
+def open_source(
+    path: Path, sheet: str | None, encoding: str | None, hidden: str | None, count_names: CountNames
+) -> Source:
     if path.stat().st_size > LARGEST_FILE_MB * 2**20:
         raise Refusal(f"An import reads at most {LARGEST_FILE_MB} MB. Split the file.")
     suffix = path.suffix.lower()
     if suffix in (".xlsx", ".xlsm"):
         from kingbase_mcp.files.reading_workbook import open_workbook
 
-        return open_workbook(path, sheet)
+        return open_workbook(path, sheet, hidden)
     if suffix not in (".csv", ".tsv", ".txt", ".jsonl", ".ndjson"):
         raise Refusal("An import reads .csv, .tsv, .txt, .xlsx and .jsonl. Save the file as one of those.")
     text, encoding = decode(path.read_bytes(), encoding)
+    if max(map(text.count, "\r\n")) > MOST_LINES + 1:
+        raise Refusal(f"An import reads at most {MOST_LINES:,} lines below its header. Split the file.")
     if suffix in (".jsonl", ".ndjson"):
         return Source(f"JSON Lines in {encoding}", lambda: _json_lines(text))
     return _delimited(text, encoding, count_names)
 
 
 def is_blank(cells: Cells) -> bool:
-    return not any(cell is not None and not cell.isspace() for cell in cells)
+    return not any(cell is not None and (isinstance(cell, Exact) or not cell.isspace()) for cell in cells)
 
 
 def _split(text: str) -> Iterator[str]:
@@ -101,7 +107,8 @@ def _delimited(text: str, encoding: str, count_names: CountNames) -> Source:
     header = max(top(delimiter), key=lambda row: (count_names(row), len(row)), default=[])
     is_padded = len(header) > 1 and all(cell.startswith(" ") for cell in header[1:] if cell)
     # Where a program quotes every cell, quotes say nothing about a value.
-    quotes_all = bool(header) and header[0].isidentifier() and f'"{header[0]}"' in text[:SAMPLE_BYTES]
+    first = header[0] if header else ""
+    quotes_all = first.isidentifier() and re.search(f'(?<![^\r\n])"{first}"(?!")', text[:SAMPLE_BYTES])
     if not quotes_all and any(mark in text for mark in ('""', '" ', ' "')):
         text = re.sub(rf'"(?<![^{re.escape(delimiter)}\r\n]")(?:[^"]++|"")*+"', _marked, text)
     needs_care = _QUOTED in text or '="' in text or "'" in text
@@ -120,7 +127,7 @@ def _delimited(text: str, encoding: str, count_names: CountNames) -> Source:
             raise Failure(f"Line {number} has a quote that is not closed or not doubled: {error}.") from None
 
     named = {";": ", with semicolons", "\t": ", with tabs", "|": ", with bars"}.get(delimiter, "")
-    return Source(f"CSV in {encoding}{named}", lines, has_semicolons=delimiter == ";")
+    return Source(f"CSV in {encoding}{named}", lines, has_commas=delimiter == ",")
 
 
 def _marked(field: re.Match[str]) -> str:
@@ -157,6 +164,11 @@ def _json_lines(text: str) -> Iterator[Line]:
         text = value if isinstance(value, str) else json_text(value)
         return Unreadable("is not valid text") if NOT_TEXT.search(text) else Exact(text)
 
-    yield 0, (keys := list(dict.fromkeys(key for _, each in objects() for key in each)))
+    keys: dict[str, object] = {}
+    for _, each in objects():
+        keys |= each
+        if len(keys) > MOST_COLUMNS:
+            raise Refusal(f"An import reads at most {MOST_COLUMNS:,} columns.")
+    yield 0, list(keys)
     for number, each in objects():
         yield number, [cell(each.get(key)) for key in keys]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from datetime import datetime, time, timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from zipfile import ZipFile
 
 from openpyxl import load_workbook
@@ -14,28 +14,58 @@ from openpyxl.utils.cell import range_boundaries
 from openpyxl.utils.escape import unescape
 
 from kingbase_mcp.errors import Failure, Refusal
-from kingbase_mcp.files.reading import NOT_TEXT, Exact, Line, Source, Unreadable
+from kingbase_mcp.files.reading import NOT_TEXT, Exact, Line, Source, Unreadable, is_blank
 from kingbase_mcp.render.files import EXCEL_DIGITS, EXCEL_ROWS
 
 LARGEST_UNPACKED_MB = 256
+MOST_CELLS = 30_000_000
+"""Empty ones count: a few bytes can put a cell in the last column of each line."""
+EAST_ASIAN_DATES = {*range(27, 37), *range(50, 59)}
+"""Built-in formats, such as 2026年3月1日, that openpyxl takes for those of numbers."""
+_HIDDEN_ROW = re.compile(rb"""<(?:\w+:)?row (?=[^<>]*\bhidden=["'][1t])[^<>]*?\br=["'](\d+)""")
+_NOT_CALCULATED = re.compile(rb"""fullCalcOnLoad=["'][1t]""")
 _MERGED = re.compile(rb'mergeCell ref="([A-Z]+\d+:[A-Z]+\d+)"')
 _FORMULA = re.compile(rb"<(?:\w+:)?f[ >/]")
 _ZEROS = re.compile(r"(0+)(?:\.(0+))?")
 _OFFSET = re.compile(r'"([+-]\d\d(?::\d\d)?)"$')
 
 
-def open_workbook(path: Path, wanted: str | None) -> Source:
+class _Layout(NamedTuple):
+    """What the streaming reader does not tell of a sheet."""
+
+    merged: list[tuple[int, ...]]
+    has_formulas: bool
+    is_calculated: bool
+    """A program that does not calculate saves 0 as each formula's result, and asks Excel to."""
+
+
+def open_workbook(path: Path, wanted: str | None, hidden: str | None) -> Source:
     with _damage_named(), ZipFile(path) as archive:
         if sum(member.file_size for member in archive.infolist()) > LARGEST_UNPACKED_MB * 2**20:
             raise Refusal(f"The workbook unpacks to over {LARGEST_UNPACKED_MB} MB. Save its rows as CSV.")
         with closing(load_workbook(path, read_only=True)) as book:
             sheet = _choose(book.worksheets, wanted)
-        # The streaming reader does not tell merged cells, or formulas along with their values.
+        is_calculated = not any(
+            _NOT_CALCULATED.search(archive.read(name))
+            for name in archive.namelist()
+            if name.endswith("workbook.xml")
+        )
         markup = archive.read(sheet._worksheet_path)
     merged = [range_boundaries(each.decode()) for each in _MERGED.findall(markup)]
-    has_formulas = bool(_FORMULA.search(markup))
-    form = f"Excel, sheet {sheet.title}"
-    return Source(form, lambda: _lines(path, sheet.title, merged, has_formulas), is_ragged=True)
+    layout = _Layout(merged, bool(_FORMULA.search(markup)), is_calculated)
+    unseen = set(map(int, _HIDDEN_ROW.findall(markup))) if hidden != "load" else set()
+
+    def lines() -> Iterator[Line]:
+        for number, cells in _lines(path, sheet.title, layout):
+            if number not in unseen:
+                yield number, cells
+            elif not (hidden or is_blank(cells)):
+                raise Failure(
+                    f"Line {number} is hidden or filtered out. Give the option hidden=load or hidden=skip."
+                )
+
+    form = f"Excel, sheet {sheet.title}" + ", without its hidden lines" * bool(hidden and unseen)
+    return Source(form, lines, is_ragged=True)
 
 
 @contextmanager
@@ -70,27 +100,32 @@ def _has_values(sheet: Any) -> bool:
 
 def _rows(sheet: Any) -> Iterator[Any]:
     sheet.reset_dimensions()  # Some programs state a smaller size than the sheet has.
+    cells = 0
     for number, row in enumerate(sheet.iter_rows()):
+        if (cells := cells + len(row)) > MOST_CELLS:
+            raise Refusal(f"The sheet spans over {MOST_CELLS:,} cells. Save its rows as CSV.")
         if number == EXCEL_ROWS:
             raise Refusal(f"The sheet has more lines than Excel's {EXCEL_ROWS:,}.")
         yield row
 
 
-def _lines(path: Path, title: str, merged: list[tuple[int, ...]], has_formulas: bool) -> Iterator[Line]:
+def _lines(path: Path, title: str, layout: _Layout) -> Iterator[Line]:
     with _damage_named(), ExitStack() as stack:
 
         def rows(data_only: bool) -> Iterator[Any]:
             book = stack.enter_context(closing(load_workbook(path, read_only=True, data_only=data_only)))
+            styles = enumerate(book._cell_styles)
+            book._date_formats |= {at for at, style in styles if style.numFmtId in EAST_ASIAN_DATES}
             return _rows(book[title])
 
-        formulas = rows(False) if has_formulas else None
+        formulas = rows(False) if layout.has_formulas else None
         # A cell that is merged downwards gives its value to each of its lines.
-        last_lines = {(top, left - 1): bottom for left, top, _, bottom in merged if bottom > top}
+        last_lines = {(top, left - 1): bottom for left, top, _, bottom in layout.merged if bottom > top}
         carried: dict[int, tuple[int, str | None]] = {}
         for number, row in enumerate(rows(True), 1):
             cells = list(map(_text, row))
             for at, cell in enumerate(next(formulas) if formulas else ()):
-                if cell.data_type == "f" and cells[at] is None and row[at].data_type != "str":
+                if cell.data_type == "f" and not _has_result(row[at], layout):
                     cells[at] = Unreadable("is a formula with no saved result. Save the file in Excel")
             for at, (last, value) in carried.items():
                 if number <= last:
@@ -100,6 +135,12 @@ def _lines(path: Path, title: str, merged: list[tuple[int, ...]], has_formulas: 
                 if (number, at) in last_lines:
                     carried[at] = last_lines[number, at], value
             yield number, cells
+
+
+def _has_result(cell: Any, layout: _Layout) -> bool:
+    if layout.is_calculated:
+        return cell.value is not None or cell.data_type == "str"
+    return cell.value not in (None, 0, time(), timedelta())
 
 
 def _text(cell: Any) -> str | None:

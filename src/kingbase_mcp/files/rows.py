@@ -112,6 +112,8 @@ class Rows:
         bare = SIZE.sub("", field.base_type)
         if field.kind == "text" and bare in ("text", "character varying"):
             return f"c{place}"
+        if bare == "money":  # From text, it would be read by the server's locale.
+            return f"CAST(CAST(c{place} AS numeric) AS money)"
         return f"CAST(c{place} AS {_UNSIZED.get(bare, bare)})"
 
 

@@ -22,7 +22,8 @@ EXCEL_CHARACTERS = 32_767
 WIDEST_COLUMN = 60
 FIRST_DAY = "1900-03-01"
 """Before it, Excel's calendar is a day off, or has no dates."""
-_NUMBER = re.compile(r"-?([0-9]+)(?:\.([0-9]+))?(e[+-][0-9]{1,2})?")
+TRUTHS = {"t": True, "true": True, "1": True, "f": False, "false": False, "0": False}
+_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(?:\.([0-9]+))?(e[+-][0-9]{1,2})?")
 _MOMENT = re.compile(r"(\d{4}-\d\d-\d\d( \d\d:\d\d:\d\d(\.\d{1,3})?)?)([+-]\d\d(?::\d\d)?)?", re.ASCII)
 _TIME = re.compile(r"(?!24)\d\d:\d\d:\d\d", re.ASCII)
 
@@ -97,8 +98,8 @@ class _Sheets(Output):
     def _typed(self, at: int, value: str, kind: str) -> bool:
         """Writes it as a number, date or truth value, if Excel would keep it exactly."""
         sheet, line = self._sheet, self._line
-        if kind == "boolean":
-            sheet.write_boolean(line, at, value in ("t", "true", "1"), self._format('"TRUE";;"FALSE"'))
+        if kind == "boolean" and value in TRUTHS:  # SQLite lets such a column hold anything.
+            sheet.write_boolean(line, at, TRUTHS[value], self._format('"TRUE";;"FALSE"'))
         elif kind in ("integer", "number") and (pattern := _number_pattern(value)):
             sheet.write_number(line, at, float(value), self._format(pattern))
         elif kind == "time" and _TIME.fullmatch(value):

@@ -1,0 +1,115 @@
+"""Files that could pass for something else get a question, or are read as they were meant."""
+
+import re
+from datetime import date
+
+import pytest
+from openpyxl import load_workbook
+from xlsxwriter import Workbook
+
+from tests.files.conftest import commit
+
+pytestmark = pytest.mark.usefixtures("no_staff")
+PAY = "SELECT CAST(pay AS integer) FROM staff ORDER BY id"
+
+
+@pytest.fixture
+def book(folder):
+    def save(fill, **options):
+        with Workbook(folder / "in.xlsx", options) as book:
+            (sheet := book.add_worksheet()).write_row(0, 0, ["id", "name", "pay", "hired"])
+            sheet.write_row(1, 0, [1, "a", 10])
+            sheet.write_row(2, 0, [2, "b", 20])
+            fill(book, sheet)
+        return {"file": "in.xlsx", "table": "staff"}
+
+    return save
+
+
+@pytest.mark.parametrize(
+    ("content", "problem"),
+    [
+        ("id\tname\tpay\n1\ta\t1.230\n", "decimal=point"),
+        ("id|name|pay\n1|a|1,230\n", "decimal=point"),
+        ("id,name,pay\n1,a,120¹\n", "is not a number"),
+        ("id,name,id_card\n1,a,1.1010119900307123e+17\n", "lost digits"),
+        ("name,pay\na,1\nTotal,1\n", "line 3: looks like a total"),
+        ("name,pay\na,1\n合计,1\n制表：张三,\n", "line 3: looks like a total.*last=2.*last=4"),
+        ("id,name,pay\n1,a\n", "short=fill"),
+        ("id,name\n" + "\n" * 2_000_001, "at most 2,000,000 lines"),
+    ],
+    ids=range(8),
+)
+def test_no_guess(db, saved, content, problem):
+    assert re.search(problem, db.error("kb_import", **saved(content)))
+
+
+def test_short_lines_are_filled(db, saved):
+    commit(db, "kb_import", **saved("id,name,pay\n1,a\n2,b,５\n"), options=["short=fill"])
+    assert db.rows(PAY) == [[None], ["5"]]
+
+
+def test_too_many_keys(db, saved):
+    file = saved("".join(f'{{"k{n}": 1}}\n' for n in range(2001)), "in.jsonl")
+    assert "at most 2,000 columns" in db.error("kb_import", **file)
+
+
+def test_hidden_lines(db, book):
+    file = book(lambda _, sheet: [sheet.set_row(at, options={"hidden": True}) for at in (1, 5)])
+    assert "Line 2 is hidden" in db.error("kb_import", **file)
+    assert "2 rows" in db.ok("kb_import", **file, options=["hidden=load"])
+    commit(db, "kb_import", **file, options=["hidden=skip"])
+    assert db.rows(PAY) == [["20"]]
+
+
+def test_formulas_that_were_never_calculated(db, book):
+    file = book(lambda _, sheet: sheet.write_formula("C2", "=5+5"))
+    assert "line 2, pay: is a formula with no saved result" in db.error("kb_import", **file)
+    commit(db, "kb_import", **book(lambda _, sheet: sheet.write_formula("C2", "=5+5", None, 10)))
+    assert db.rows(PAY) == [["10"], ["20"]]
+
+
+@pytest.mark.parametrize("date_1904", [False, True])
+def test_excels_own_dates(db, book, date_1904):
+    def fill(book, sheet):
+        for line, built_in in (1, 14), (2, 31):
+            sheet.write_datetime(line, 3, date(2026, 3, 1), book.add_format({"num_format": built_in}))
+
+    commit(db, "kb_import", **book(fill, date_1904=date_1904))
+    assert db.rows("SELECT hired FROM staff") == [["2026-03-01"]] * 2
+
+
+def test_a_sheet_of_empty_cells(db, book, monkeypatch):
+    monkeypatch.setattr("kingbase_mcp.files.reading_workbook.MOST_CELLS", 10_000)
+    file = book(lambda book, sheet: sheet.write_blank("XFD2", None, book.add_format({"bold": True})))
+    assert "spans over 10,000 cells" in db.error("kb_import", **file)
+
+
+def test_quotes_in_our_export_keep_their_meaning(db, folder):
+    sql = """SELECT '{"name": 1}' AS name UNION ALL SELECT '' UNION ALL SELECT ' '"""
+    db.ok("kb_export", sql=sql, file="out.csv")
+    commit(db, "kb_execute_ddl", sql="CREATE TABLE names (name text)")
+    commit(db, "kb_import", file="out.csv", table="names")
+    assert db.rows("SELECT length(name) FROM names ORDER BY 1") == [["0"], ["1"], ["11"]]
+
+
+def test_money_and_zones(env, db, saved):
+    if "DB_URL" in env:
+        pytest.skip("SQLite has no such types")
+    commit(db, "kb_execute_ddl", sql="CREATE TABLE paid (amount money, day timestamptz)")
+    file = saved("amount;day\n1.234,50;2026/3/1 10:00\n") | {"table": "paid"}
+    assert "session's time zone, in day" in db.ok("kb_import", **file)
+    db.ok("kb_import", **file, confirmed=True)
+    assert db.rows("SELECT amount::numeric FROM paid") == [["1234.50"]]
+
+
+def test_values_that_belie_their_columns_type(env, db, folder):
+    if "DB_URL" not in env:
+        pytest.skip("Only SQLite allows them")
+    table = "CREATE TABLE loose (a boolean, b); INSERT INTO loose VALUES (1, 5), ('yes', '007'), (2, 6)"
+    commit(db, "kb_execute_ddl", sql=table)
+    db.ok("kb_export", sql="SELECT * FROM loose", file="l.xlsx")
+    first, second = (
+        [*map(str, cells[1:])] for cells in zip(*load_workbook(folder / "l.xlsx").active.values, strict=True)
+    )
+    assert (first[1:], second) == (["yes", "2"], ["5", "007", "6"])
