@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.writes.shop import confirm
+from tests.writes.shop import commit, confirm, trigger, undo
 
 DDL = "kb_execute_ddl"
 
@@ -47,6 +47,18 @@ def test_each_statement_is_judged_on_its_own_path(pg):
         assert "other.items: 1 destroyed" in text and "public.items: 100 destroyed" in text
         client.ok(DDL, sql="SET search_path = other; DROP TABLE items")
         assert "Not run" in client.ok(DDL, sql="SET search_path = public; DROP TABLE items", confirmed=True)
+
+
+def test_an_undo_runs_triggers_on_the_path_that_the_script_set(pg):
+    pg.run("CREATE SCHEMA other; CREATE TABLE other.log (a int)")
+    pg.run("ALTER TABLE items ADD at timestamptz DEFAULT now()")
+    pg.run(trigger("UPDATE", "items", "INSERT INTO log VALUES (1)"))
+    before = pg.contents()
+    sql = """SET search_path = other, public; SET timezone = 'Asia/Tokyo';
+        UPDATE items SET at = NULL WHERE id = 1"""
+    with pg.serve() as client:
+        undo(client, commit(client, sql))
+    assert (pg.contents(), pg.count("other.log")) == (before, 2)
 
 
 def test_a_script_may_lower_a_limit_and_never_raise_one(pg):

@@ -1,6 +1,8 @@
 """Runs a write or an undo, and records its rows: for samples, the check of the commit, and a later undo."""
 
 import asyncio
+import json
+import sys
 from collections.abc import AsyncIterator, Collection, Iterator, Mapping, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 
@@ -121,7 +123,8 @@ class Recorder:
         if not effects.no_undo and effects.rows > sum(change.rows for change, _ in changes):
             effects.no_undo = "it changes rows that are in no table here"
         if not effects.no_undo:
-            context = self._spelling | {"txid": self.run.txid, "schema": tx.checked.schema or ""}
+            path = json.dumps(tx.checked.path_at(sys.maxsize, tx.dialect))
+            context = self._spelling | {"txid": self.run.txid, "path": path}
             effects.recording = Recording(self._whole_tables(wanted, parts), str(identity), context)
             effects.undo_leaves = left_by_undo(tx.checked.statements, staying, undone)
         elif effects.only_destroys and (reversal := await self._reverser.reversal()):

@@ -1,6 +1,7 @@
 """KingbaseES's and PostgreSQL's writes behind the writer interface."""
 
 import asyncio
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -63,7 +64,7 @@ class PostgresWriter(Writer):
 
     async def was_committed(self, recording: Recording) -> bool | None:
         checked, timeout_ms = (
-            await self._checked_undo(recording, Mode.READONLY),
+            _checked_undo(recording, Mode.READONLY),
             self._database.limits.statement_ms,
         )
         async with transaction(self._database, checked, timeout_ms, BEGIN_READ) as tx:
@@ -78,15 +79,9 @@ class PostgresWriter(Writer):
         is_ddl = write.level is Mode.ADMIN
         await require(self._database, Feature.WRITES, *[Feature.DDL] * is_ddl)
         if isinstance(write, Undo):
-            return await self._checked_undo(write.recording, write.level), write
+            return _checked_undo(write.recording, write.level), write
         require_single_statement(write, runs_alone)
         return await fit_params(self._database, ours(write)), None
-
-    async def _checked_undo(self, recording: Recording, level: Mode) -> PostgresChecked:
-        """It has no statements. Triggers run on the search path that the first write had."""
-        schema = recording.context.get("schema") or None
-        path = await self._database.search_path(schema) if schema else ()
-        return PostgresChecked((), (), schema, level, "Undoing", path=path)
 
     async def _administer(self, checked: PostgresChecked, terms: Terms) -> Effects:
         first, *others = checked.statements
@@ -123,6 +118,13 @@ class PostgresWriter(Writer):
         for result in effects.results:
             self._guard.mask(checked, result)
         return effects
+
+
+def _checked_undo(recording: Recording, level: Mode) -> PostgresChecked:
+    """It has no statements. Triggers run on the search path that the first write had."""
+    return PostgresChecked(
+        (), (), None, level, "Undoing", path=json.loads(recording.context.get("path", "[]"))
+    )
 
 
 @contextmanager
