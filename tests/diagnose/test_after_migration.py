@@ -67,7 +67,7 @@ def test_a_function_on_a_date_becomes_the_same_rows_as_a_range(postgres):
         ):
             sql = "SELECT count(*) FROM e WHERE "
             report = client.ok("kb_diagnose", check="indexes", sql=sql + condition)
-            better, _, index = re.search(r"write a range\):\n.* → (.*)", report)[1].partition(", after ")
+            better, _, index = re.search(r"write a range\):\n.*, use (.*)", report)[1].partition(" → ")
             assert database.value(sql + better) == database.value(sql + condition) != "0"
             assert bool(index) == ("(day" in condition)
         sql = "SELECT * FROM e WHERE to_char(created, 'MM') = '02'"
@@ -86,4 +86,4 @@ def test_on_sqlite(tmp_path):
         assert "view v: no such column: lost" in report and "a trigger on e: no such table" in report
         sql = "SELECT * FROM e WHERE strftime('%Y-%m', created) = '2024-12'"
         report = client.ok("kb_diagnose", check="indexes", sql=sql)
-        assert "→ created >= '2024-12-01' AND created < '2025-01-01'" in report
+        assert "use created >= '2024-12-01' AND created < '2025-01-01'" in report

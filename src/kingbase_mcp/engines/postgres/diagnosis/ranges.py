@@ -23,13 +23,13 @@ def add_ranges(context: DiagnosticContext, scan: Scan) -> None:
             known, column = table.columns.get(name), context.name(name)
             if not known or known.type not in _DATES:
                 continue
-            fix = date_range(column, unit, value.name or value.text)
+            better = date_range(column, unit, value.name or value.text)
             if unit == "day" and value.text.startswith("$"):
-                fix = f"{column} >= {value.text}::date AND {column} < {value.text}::date + 1"
-            if fix:
-                if not table.has_index("btree", [column]):
-                    fix += f", after {context.create_index(table.target, f'({column})', table.partitioned)}"
-                context.report.add(WARNING, TOPIC, f"{table.target}.{column}", fix, table.rows)
+                better = f"{column} >= {value.text}::date AND {column} < {value.text}::date + 1"
+            if better:
+                index = context.create_index(table.target, f"({column})", table.partitioned)
+                fix = "" if table.has_index("btree", [column]) else index
+                context.report.add(WARNING, TOPIC, f"on {table.target}, use {better}", fix, table.rows)
 
 
 def _periods(comparison: Span) -> Iterator[tuple[str, str, Span]]:

@@ -99,10 +99,9 @@ def _ranges(sandbox: Sandbox, statement: Statement, singles: Sequence[Trial]) ->
             continue
         column, value = arguments[-1], rest.take_node().name
         for single in (each for each in singles if each.columns[0].lower() == column.name.lower()):
-            if fix := date_range(column.text, _UNITS[form], value):
-                if not sandbox.has_index(single):
-                    fix += f", after {create_index(single.table, list(single.columns))}"
-                evidence = f"{single.table}.{single.columns[0]}, if it holds ISO text with no time zone"
+            if better := date_range(column.text, _UNITS[form], value):
+                fix = "" if sandbox.has_index(single) else create_index(single.table, list(single.columns))
+                evidence = f"if {single.table} holds ISO text with no time zone, use {better}"
                 yield Finding(WARNING, TOPIC, evidence, fix)
 
 
