@@ -99,4 +99,4 @@ replicas:
 
 # Test the console in headless Chromium, also behind nginx
 console *arguments:
-    uv run --with 'playwright>=1.50,<2' python -m pytest -m browser tests/console {{ arguments }}
+    uv run --with 'playwright>=1.50,<2' python -m pytest -m browser tests/console tests/files {{ arguments }}

@@ -13,7 +13,7 @@ import pytest
 from mcp_types import PromptReference
 
 from kingbase_mcp.access import Caller
-from kingbase_mcp.engines.sqlite.engine import SqliteEngine
+from kingbase_mcp.engines.base import DataSource
 from kingbase_mcp.server import dispatch
 from tests.support.client import serve
 
@@ -41,12 +41,14 @@ async def handled(db: Database):
     return await db.query("SELECT name FROM item")
 """
 MARKING = """
+from kingbase_mcp.engines.base import DataSource
 from kingbase_mcp.engines.sqlite.engine import SqliteEngine
 
 engines = {}
 
 def scoped(self, caller):
-    settings = self.settings.model_copy(update={"db_name": str(self.path.with_stem(caller.name))})
+    path = self.settings.sqlite_path.with_stem(caller.name)
+    settings = self.settings.model_copy(update={"db_name": str(path)})
     return engines.setdefault(caller.name, SqliteEngine(settings))
 """
 RUN_MAIN = "import runpy; runpy.run_module('kingbase_mcp', None, '__main__')"
@@ -109,7 +111,7 @@ EXITS = {
 @pytest.mark.parametrize("ask", EXITS.values(), ids=EXITS)
 def test_each_caller_is_answered_from_their_own_engine(env, monkeypatch, ask):
     exec(MARKING, marking := {})
-    monkeypatch.setattr(SqliteEngine, "scoped", marking["scoped"])
+    monkeypatch.setattr(DataSource, "engine_for", marking["scoped"])
     with serve(env) as client:
         # The second caller would get the first one's answer from a cache that they shared.
         for name, other in ("local", "alice"), ("alice", "local"):
@@ -125,7 +127,7 @@ def test_each_caller_is_answered_from_their_own_engine(env, monkeypatch, ask):
 @pytest.mark.parametrize("command", [["export", "SELECT name FROM item", "-o", "-"], ["check"]])
 def test_commands_use_the_scoped_engine(env, tmp_path, command):
     (tmp_path / "withheld.db").write_text("Any use of this file fails, since it is no database.")
-    program = f"{MARKING}\nSqliteEngine.scoped = scoped\n{RUN_MAIN}"
+    program = f"{MARKING}\nDataSource.engine_for = scoped\n{RUN_MAIN}"
     ran = subprocess.run([sys.executable, "-c", program, *command], env=env, capture_output=True, text=True)
     assert ran.returncode == 0, ran.stdout + ran.stderr
     assert "local" in ran.stdout

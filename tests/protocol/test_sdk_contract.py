@@ -16,6 +16,7 @@ from kingbase_mcp.transport import sdk_adapter
 from kingbase_mcp.transport.sdk_adapter import Channel, Conversation, Exchange, SdkLoop
 
 PUBLIC = {
+    "mcp.server.apps.client_supports_apps",
     "mcp.server.lowlevel.Server",
     "mcp.server.context.ServerRequestContext",
     "mcp.server.streamable_http_manager.StreamableHTTPSessionManager",
