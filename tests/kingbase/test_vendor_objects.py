@@ -34,7 +34,7 @@ ALTER VIEW v$parameter SET SCHEMA pg_catalog; ALTER VIEW all_source SET SCHEMA p
 
 CREATE VIEW sources AS SELECT prosrc AS listing FROM pg_proc WHERE proname = 'far';
 CREATE SCHEMA dbms_random; CREATE SCHEMA aside;
-CREATE FUNCTION dbms_random.seeded() RETURNS float8 LANGUAGE internal AS 'drandom';
+CREATE FUNCTION dbms_random.seeded() RETURNS void LANGUAGE sql AS 'SELECT setseed(0)';
 CREATE FUNCTION aside.shared() RETURNS text LANGUAGE sql AS 'SELECT peek()';
 
 CREATE TYPE size AS ENUM ('small', 'large'); CREATE TABLE shirts (fit size);
@@ -161,6 +161,11 @@ def test_a_renamed_product_is_known_by_its_catalogs(postgres):
 def test_a_backslash_leaves_a_mysql_string_unread():
     syntax = Syntax("mysql", kingbase=True)
     assert [string_of(token, syntax) for token in tokenize(r"'ab', 'a\b'", syntax)[::2]] == ["ab", None]
+
+
+def test_v8r3_takes_a_name_in_backticks(postgres):
+    with kingbase(postgres, EDITIONS["v8r3"]) as old, serve(old.database.env) as session:
+        assert "reaches files" in session.error("kb_query", sql="SELECT `SYS_READ_FILE`('PG_VERSION')")
 
 
 def test_v9_is_told_to_notice_that_we_are_gone(postgres):
