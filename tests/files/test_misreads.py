@@ -1,5 +1,7 @@
 """Files that could pass for something else get a question, or are read as they were meant."""
 
+import json
+import random
 import re
 from datetime import date
 
@@ -113,3 +115,28 @@ def test_values_that_belie_their_columns_type(env, db, folder):
         [*map(str, cells[1:])] for cells in zip(*load_workbook(folder / "l.xlsx").active.values, strict=True)
     )
     assert (first[1:], second) == (["yes", "2"], ["5", "007", "6"])
+
+
+@pytest.mark.parametrize("form", ["csv", "xlsx", "jsonl"])
+def test_any_text_comes_back(db, folder, form):
+    pieces = [
+        *" '\"=+-@,;|\t\r\n\\1a中\xa0\x1a\x85\u2028\ufeff\uffff＝<&",
+        "_x000D_",
+        "x005F_",
+        "<r>",
+        "</r>",
+    ]
+    choose = random.Random(1)
+    texts = ["".join(choose.choices(pieces, k=choose.randint(1, 4))) for _ in range(900)]
+    lines = (json.dumps({"id": n, "body": text}) for n, text in enumerate(texts))
+    (folder / "in.jsonl").write_text("\n".join(lines))
+    first, second = f"texts_{form}", f"again_{form}"
+    commit(
+        db, "kb_execute_ddl", sql="".join(f"CREATE TABLE {t} (body text, id int);" for t in (first, second))
+    )
+    commit(db, "kb_import", file="in.jsonl", table=first)
+    db.ok("kb_export", sql=f"SELECT * FROM {first}", file=f"out.{form}")
+    commit(db, "kb_import", file=f"out.{form}", table=second)
+    db.ok("kb_export", sql=f"SELECT body FROM {second} ORDER BY id", file="again.jsonl")
+    again = [json.loads(line)["body"] for line in (folder / "again.jsonl").read_bytes().splitlines()]
+    assert [pair for pair in zip(texts, again, strict=True) if pair[0] != pair[1]] == []

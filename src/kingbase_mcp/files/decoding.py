@@ -21,11 +21,11 @@ def decode(data: bytes, encoding: str | None) -> tuple[str, str]:
     encoding = encoding or _encoding_of(data)
     try:
         text, encoding = data.decode(encoding).removeprefix("\ufeff"), codecs.lookup(encoding).name
-    except LookupError:
-        raise Failure(f"There is no encoding {encoding!r}. {ADVICE}") from None
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise Failure(f"Line {line} is not {encoding} text. {ADVICE}") from None
+    except (LookupError, ValueError):
+        raise Failure(f"There is no encoding {encoding!r} for files. {ADVICE}") from None
     if (at := text.find("\0")) >= 0:
         line = text.count("\n", 0, at) + 1
         raise Failure(f"Line {line} has a NUL character, which text cannot hold.")

@@ -139,7 +139,7 @@ def _value(cell: str) -> str | None:
     if cell.startswith(_QUOTED):
         return Exact(_value(cell[1:]) or "")
     if cell.startswith("'") and FORMULA.match(cell):
-        return cell[1:]
+        return Exact(cell[1:]) if cell[1] == " " else cell[1:]
     if cell.startswith('="') and cell.endswith('"'):  # How programs keep Excel from reading a number.
         return cell[2:-1]
     return cell or None

@@ -25,6 +25,7 @@ FIRST_DAY = "1900-03-01"
 TRUTHS = {"t": True, "true": True, "1": True, "f": False, "false": False, "0": False}
 _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(?:\.([0-9]+))?(e[+-][0-9]{1,2})?")
 _MOMENT = re.compile(r"(\d{4}-\d\d-\d\d( \d\d:\d\d:\d\d(\.\d{1,3})?)?)([+-]\d\d(?::\d\d)?)?", re.ASCII)
+_ESCAPED = re.compile("[\\0-\\x08\\x0b-\\x1f\\ufffe\\uffff]|_(?=x[0-9A-Fa-f]{4})")
 _TIME = re.compile(r"(?!24)\d\d:\d\d:\d\d", re.ASCII)
 
 
@@ -92,6 +93,7 @@ class _Sheets(Output):
     def _add_sheet(self) -> None:
         self._sheet, self._line = self._book.add_worksheet(), 0
         self._sheet.freeze_panes(1, 0)
+        self._sheet._escape_control_characters = _escaped
         for at, name in enumerate(self._columns):
             self._text(at, name, self._heading)
 
@@ -117,11 +119,22 @@ class _Sheets(Output):
                 f"Row {self.rows}, {self._columns[at][:100]}: longer than the {EXCEL_CHARACTERS:,} "
                 "characters that an Excel cell holds. Shorten it in the SQL, or export as .csv."
             )
-        if value.startswith("<r>") and value.endswith("</r>"):
+        if _is_markup(value):
             # XlsxWriter would take it for its own markup, and copy it into the file unescaped.
             self._sheet.write_rich_string(self._line, at, value[0], value[1], value[2:])
         else:
             self._sheet.write_string(self._line, at, value, style or self._format("@"))
+
+
+def _is_markup(text: str) -> bool:
+    return text.startswith("<r>") and text.endswith("</r>")
+
+
+def _escaped(value: object) -> str:
+    """In place of XlsxWriter's own, which misses text such as _x0041_x0042_, where two escapes overlap."""
+    if _is_markup(text := str(value)):  # Its runs are escaped already.
+        return text
+    return _ESCAPED.sub(lambda match: f"_x{ord(match[0]):04X}_", text)
 
 
 def _kind(type_: ColumnType, values: Sequence[str]) -> str:
