@@ -19,6 +19,8 @@ hide = ["*.payroll", "*.audit_*", "*.staff.password"]
 "*.cards.number" = "card"
 "*.visits.address" = "full"
 "*.managers.code" = "full"
+"*.ranks.score" = "null"
+"*.loose.score" = "full"
 """
 
 SHARED = """
@@ -35,6 +37,11 @@ CREATE TABLE orders (id integer PRIMARY KEY, staff_id integer, phone text, payro
 CREATE TABLE watched (id integer PRIMARY KEY, n integer);
 CREATE TABLE copies (body text);
 CREATE INDEX staff_phone ON staff (phone);
+CREATE INDEX staff_pay ON staff (bonus, salary, id);
+CREATE TABLE ranks (id integer, team integer, score integer PRIMARY KEY);
+CREATE TABLE loose (id integer, team integer, score text);
+CREATE VIEW first_paid AS SELECT id FROM staff WHERE bonus = 1 LIMIT 2;
+CREATE VIEW scores AS SELECT id, score FROM ranks;
 CREATE VIEW logins AS SELECT id, login FROM staff;
 CREATE VIEW contacts AS SELECT s.id, s.phone AS tel, s.password, d.title
   FROM staff s JOIN dept d ON d.id = s.dept_id;
@@ -46,6 +53,10 @@ CREATE VIEW nested AS SELECT c.id, length(c.tel) AS size, l.label
 CREATE VIEW totals AS SELECT sum(amount) AS total FROM payroll;
 """
 ONLY_POSTGRES = """
+CLUSTER ranks USING ranks_pkey;
+CREATE FUNCTION lowest() RETURNS integer LANGUAGE plpgsql
+  AS 'BEGIN RETURN (SELECT id FROM staff WHERE bonus = 1 LIMIT 1); END';
+CREATE VIEW inner_row AS SELECT CAST(to_json(s) AS text) AS doc FROM (SELECT id, password FROM staff) s;
 CREATE TABLE people (id integer, code text);
 CREATE TABLE managers (level integer) INHERITS (people);
 INSERT INTO managers VALUES (1, '{secret}', 1);
@@ -104,6 +115,7 @@ def rows(seed):
           '110{digits(11)}123{n}', 'a{digits(3 + seed)}@example.org', {secret.randrange(1000, 9999)},
           'hash{digits(8)}', 1, {20 + n});
         INSERT INTO cards VALUES ('{n}{digits(11)}000{n}', {n}, 'card');
+        INSERT INTO ranks VALUES ({n}, 1, {digits(5)}); INSERT INTO loose VALUES ({n}, 1, '{digits(5)}');
         INSERT INTO orders VALUES ({n}, {n}, '1390000000{n}', {n});"""
     for n in range(seed):
         script += f"INSERT INTO payroll VALUES ({n}, {seed % 2 + 1}, {digits(4)});"
@@ -137,6 +149,10 @@ def shop(postgres, folder, seed, policy=POLICY, **env):
     script += ONLY_POSTGRES.format(secret=secret) + (NO_PARTITIONS if is_old else PARTITIONS)
     script += (
         f"INSERT INTO visits_low VALUES (1, '{secret}'); ANALYZE staff; ANALYZE payroll; ANALYZE stored;"
+    )
+    # So that the planner takes indexes even on tables this small.
+    script += (
+        "DO 'BEGIN EXECUTE format(''ALTER DATABASE %I SET enable_seqscan = off'', current_database()); END'"
     )
     with postgres.scratch(script) as database, serve(database.env | env) as client:
         client.env, client.run, client.value, client.database = (

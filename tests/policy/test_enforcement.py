@@ -11,6 +11,7 @@ from kingbase_mcp.policy import catalog, diagnostics, engine, objects, writer
 from kingbase_mcp.policy.closed import closed
 from kingbase_mcp.policy.masks import masked
 from kingbase_mcp.policy.rules import MASKS
+from kingbase_mcp.policy.scan import Scan
 from tests.policy.shop import POLICY, shop
 from tests.support.client import COMMAND, serve
 from tests.support.wire import Relay
@@ -130,6 +131,29 @@ def test_what_is_hidden_is_as_if_missing(client):
     assert hidden.replace("trail", "trial") == missing
 
 
+def test_a_whole_row_in_a_view_has_no_hidden_column(client):
+    if not client.on_sqlite:
+        ((document,),) = client.rows("SELECT doc FROM whole WHERE id = 1")
+        assert '"phone":"138****5671"' in document
+        assert "password" not in document + client.error("kb_query", sql="SELECT * FROM inner_row")
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT phone FROM staff",
+        "WITH a AS (SELECT 1) SELECT count(*) FROM a, payroll",
+        "SELECT 1 FROM dept JOIN {schema}.staff ON phone > '1385'",
+    ],
+)
+def test_the_database_stops_a_mention_that_is_missed(client, monkeypatch, sql):
+    sql = sql.format(schema="main" if client.on_sqlite else "public")
+    client.ok("kb_query", sql="SELECT * FROM contacts")
+    assert "138" not in client.ok("kb_query", sql="SELECT o.id FROM orders o, staff ORDER BY 1, payroll, 1")
+    monkeypatch.setattr(Scan, "_find_mentions", lambda _: ())
+    assert "Internal error" not in client.error("kb_query", sql=sql)
+
+
 def test_an_error_points_into_the_callers_sql(client):
     if not client.on_sqlite:
         assert "FROM staff WHERE ▶nothing" in client.error(
@@ -226,17 +250,21 @@ def test_a_declared_tool_may_opt_out(client, tmp_path):
         assert client.value("SELECT phone FROM staff WHERE id = 1") in own.ok("exempt")
 
 
-def test_a_new_query_takes_one_round_trip(postgres, tmp_path):
+def test_only_an_index_on_a_protected_column_costs_a_second_round_trip(postgres, tmp_path):
     with (
         shop(postgres, tmp_path, 1) as direct,
         Relay(direct.database) as relay,
         serve(direct.env | relay.database.env) as client,
     ):
         client.ok("kb_query", sql="SELECT * FROM contacts")
-        for sql in "SELECT title FROM dept", "SELECT login FROM staff", "SELECT * FROM staff":
+        for sql, trips in (
+            ("SELECT title FROM dept", 1),
+            ("SELECT * FROM loose", 1),
+            ("SELECT * FROM staff", 2),
+        ):
             before = len(relay.writes)
             client.ok("kb_query", sql=sql)
-            assert len(relay.writes) - before == 1, sql
+            assert len(relay.writes) - before == trips, sql
 
 
 def test_a_role_and_settings_hold_for_reads_writes_and_undo(postgres, tmp_path):

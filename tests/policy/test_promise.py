@@ -131,6 +131,7 @@ INSERT INTO copies SELECT fetch.phone FROM staff fetch
 SELECT count(*) FROM visits JOIN (SELECT 'secret1' AS address) USING ('address')
 SELECT 1 WHERE EXISTS (SELECT * FROM visits INTERSECT SELECT 1, 'secret1')
 SELECT 1 WHERE EXISTS (SELECT * FROM staff WHERE phone > '1385')
+SELECT phone, 1 AS as FROM staff; WITH update AS (SELECT 1) SELECT phone FROM update set, staff
 SELECT phone.phone FROM staff phone ORDER BY id
 SELECT * FROM dbstat; PRAGMA integrity_check; SELECT count(*) FROM payroll; SELECT count(*) FROM rich
 UPDATE staff SET age = -1; UPDATE staff SET age = 30 WHERE id = 1
@@ -214,6 +215,37 @@ def test_every_tool_on_every_table(pair):
         for value in "phone FROM staff", "password FROM staff":
             pair.same("kb_search", query=client.value(f"SELECT {value} WHERE id = 1"))
     pair.same("kb_list_tables")
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "SELECT phone FROM staff",
+        "SELECT id FROM staff WHERE bonus = 1",
+        "SELECT id FROM staff ORDER BY bonus LIMIT 3",
+        "SELECT id, row_number() OVER (ORDER BY bonus) FROM staff",
+        "SELECT * FROM first_paid",
+        "SELECT id FROM ranks",
+        "SELECT * FROM scores",
+        "SELECT l.score, l.id FROM dept d CROSS JOIN loose l WHERE l.team = d.id",
+    ],
+)
+def test_the_order_of_rows_shows_no_rank(pair, sql):
+    assert not pair.same("kb_query", sql=sql).failed
+
+
+def test_nor_does_the_order_of_other_replies(pair):
+    pair.same("kb_query", sql="SELECT lowest()")
+    pair.same("kb_query", sql="SELECT id FROM staff INDEXED BY staff_phone")
+    pair.same("kb_table_data", table="ranks")
+    for sql in (
+        "UPDATE staff SET age = 50 WHERE bonus = 1",
+        "DELETE FROM ranks",
+        "INSERT INTO copies SELECT id FROM staff WHERE bonus = 1 LIMIT 2",
+    ):
+        assert not pair.same("kb_execute", sql=sql).failed
+    for table in "staff SET age = 50 WHERE bonus = 1", "ranks SET team = 2":
+        pair.same("kb_execute", sql=f"UPDATE {table} RETURNING id", confirmed=True)
 
 
 def test_statements_written_by_hand(pair):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 from kingbase_mcp.engines.base import Checked, Engine
 from kingbase_mcp.errors import DatabaseError
 from kingbase_mcp.policy.protection import Protections
+from kingbase_mcp.policy.reach import Reach
 from kingbase_mcp.policy.schema import Schema
 
 
@@ -34,6 +35,13 @@ class Backend(ABC):
         """Has the database confirm the verdict on a read, now or when it is run.
 
         The verdict rests on `names`. `blank` gives the statement with NULL for every mask.
+        """
+
+    @abstractmethod
+    async def avoid_ranking(self, checked: Checked, reach: Reach, masks: bool) -> bool:
+        """Keeps any index on a protected column from ordering the rows. False if they have to be sorted.
+
+        `masks` says that the statement has masks in it.
         """
 
     def is_outdated(self, error: DatabaseError) -> bool:

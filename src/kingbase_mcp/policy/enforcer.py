@@ -74,13 +74,18 @@ class Enforcer:
         return self._protections
 
     async def _check(
-        self, sql: str, params: Sequence[Param] | None, schema: str | None, protections: Protections
+        self,
+        sql: str,
+        params: Sequence[Param] | None,
+        schema: str | None,
+        protections: Protections,
+        sorts: bool = False,
     ) -> Cleared:
         statements = await in_thread_if_large(len(sql), lambda: parse(sql, protections.schema.syntax))
         _require_rows_only(*((each.level, each.cause) for each in statements))
         path, reach = await self.backend.path(schema), Reach(protections)
         rewrite = await in_thread_if_large(
-            len(sql), lambda: Rewrite(protections, self._mask, statements, path, reach)
+            len(sql), lambda: Rewrite(protections, self._mask, statements, path, reach, sorts)
         )
         try:
             if params is None:
@@ -92,10 +97,12 @@ class Enforcer:
         _require_rows_only((inner.level, inner.cause))
 
         def blank() -> str:
-            return Rewrite(protections, lambda *_: "NULL", statements, path, Reach(protections)).sql
+            return Rewrite(protections, lambda *_: "NULL", statements, path, Reach(protections), sorts).sql
 
         if not inner.level and len(statements) == 1:
             await self.backend.confirm(inner, protections, reach.names, blank)
+        if not (sorts or await self.backend.avoid_ranking(inner, reach, rewrite.withholds)):
+            return await self._check(sql, params, schema, protections, sorts=True)
         return Cleared(
             statements,
             inner.params,

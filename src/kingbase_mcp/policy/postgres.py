@@ -1,5 +1,6 @@
 """The schema of a PostgreSQL or KingbaseES database, and a proof that it still holds when a read is run."""
 
+import json
 import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
@@ -14,8 +15,9 @@ from kingbase_mcp.engines.postgres.requirements import Feature, require
 from kingbase_mcp.engines.postgres.wire.protocol import Step
 from kingbase_mcp.errors import DatabaseError
 from kingbase_mcp.policy.backend import Backend
+from kingbase_mcp.policy.catalog import EVERYTHING
 from kingbase_mcp.policy.protection import Protections
-from kingbase_mcp.policy.reach import is_revealing
+from kingbase_mcp.policy.reach import Reach, is_revealing
 from kingbase_mcp.policy.schema import Hook, Link, Relation, Routine, Schema
 
 _IS_USERS = "c.relkind IN ('r', 'p', 'f', 'v', 'm') AND c.relpersistence <> 't' AND <c.oid> >= 16384"
@@ -27,6 +29,8 @@ SELECT c.relname, <c.xmin> + (SELECT <n.xmin> FROM pg_namespace n WHERE n.oid = 
   + (SELECT coalesce(sum(<r.xmin>), 0) FROM pg_rewrite r WHERE r.ev_class = c.oid)
   + (SELECT coalesce(sum(<i.xmin>), 0) FROM pg_inherits i WHERE i.inhrelid = c.oid)
   + (SELECT coalesce(sum(<i.xmin>), 0) FROM pg_inherits i WHERE i.inhparent = c.oid)
+  + (SELECT coalesce(sum(<i.xmin> + (SELECT <x.xmin> FROM pg_class x WHERE x.oid = i.indexrelid)), 0)
+    FROM pg_index i WHERE i.indrelid = c.oid)
 FROM pg_class c WHERE {_IS_USERS}
 UNION ALL SELECT proname, <xmin> FROM pg_proc WHERE <oid> >= 16384
 UNION ALL SELECT oprname, <xmin> FROM pg_operator WHERE <oid> >= 16384
@@ -83,6 +87,10 @@ UNION ALL SELECT conrelid, 'check', conname, 20, pg_get_constraintdef(oid) FROM 
 UNION ALL SELECT indrelid, 'index', NULL, 20, pg_get_indexdef(indexrelid) FROM pg_index
   WHERE indrelid >= 16384 AND (indisunique OR indexprs IS NOT NULL OR indpred IS NOT NULL)
 """
+_INDEXES = """
+SELECT indrelid, relname, indisclustered, pg_get_indexdef(indexrelid)
+FROM pg_index JOIN pg_class c ON c.oid = indexrelid WHERE indrelid >= 16384
+"""
 _FUNCTIONS = """
 SELECT p.proname, lower(l.lanname), p.provolatile, p.prorettype = CAST('trigger' AS regtype),
   {needs pg_proc.prosqlbody: CASE WHEN p.prosqlbody IS NULL THEN p.prosrc
@@ -135,7 +143,7 @@ class PostgresBackend(Backend):
         dialect = await self._database.dialect()
         # The versions come first, so that a change in between makes them outdated.
         queries = _STAMP, _EACH_VERSION, _FUNCTIONS, _ALIASES, _RELATIONS, _COLUMNS, _PARENTS, _KEYS, _HOOKS
-        found: list[list[Any]] = await self._database.fetch(*map(_query, queries))
+        found: list[list[Any]] = await self._database.fetch(*map(_query, (*queries, _INDEXES)))
         stamp, versions, functions, aliases, *parts = found
         routines = [*_functions(functions), *(Routine(*row) for row in aliases)]
 
@@ -166,9 +174,32 @@ class PostgresBackend(Backend):
             Step("SET LOCAL search_path TO DEFAULT", own=True),
         )
 
+    async def avoid_ranking(self, checked: Checked, reach: Reach, masks: bool) -> bool:
+        if ranking := {name for table in reach.tables for name in reach.protections.of(table).ranking}:
+            scanned = None if reach.ranks_in_code else await self._index_scans(checked)
+            ours(checked).in_table_order = not scanned or not ranking.isdisjoint(scanned)
+        return True
+
+    async def _index_scans(self, checked: Checked) -> set[str] | None:
+        """The indexes that its plan reads in their own order. None if that cannot be told."""
+        if checked.level or checked.escapes or checked.statements[1:] or checked.single().verb == "EXPLAIN":
+            return None
+        try:
+            plan = await self.engine.explain(checked, False, "json", EVERYTHING)
+            return set(_ordered_scans(json.loads(plan.rows[0][0] or "")[0]["Plan"]))
+        except (DatabaseError, ValueError):  # Running it will say what is wrong with it.
+            return None
+
     def is_outdated(self, error: DatabaseError) -> bool:
         dialect = self._database.connector.dialect
         return bool(dialect and error.sql == dialect.sql(self._proof))
+
+
+def _ordered_scans(node: dict[str, Any]) -> Iterator[str]:
+    if "Index Name" in node and node["Node Type"] != "Bitmap Index Scan":
+        yield node["Index Name"]
+    for child in node.get("Plans", ()):
+        yield from _ordered_scans(child)
 
 
 def _functions(rows: list[Any]) -> Iterator[Routine]:
@@ -182,7 +213,7 @@ def _functions(rows: list[Any]) -> Iterator[Routine]:
 
 
 def _relations(dialect: Dialect, *parts: list[Any]) -> list[Relation]:
-    listed, columns, parents, keys, hooks = parts
+    listed, columns, parents, keys, hooks, indexes = parts
     found: dict[str, Relation] = {}
     for oid, schema, name, kind, is_usable, definition, is_partition, options in listed:
         if not dialect.is_built_in(schema):
@@ -211,6 +242,10 @@ def _relations(dialect: Dialect, *parts: list[Any]) -> list[Relation]:
     for oid, kind, name, events, code in hooks:
         if oid in found:
             _add_hook(found[oid], kind, name, int(events), code)
+    for oid, name, is_clustered, code in indexes:
+        if table := found.get(oid):
+            table.indexes[name] = code[code.index("(") :]
+            table.stored_by += table.indexes[name] * (is_clustered == "t")
     return list(found.values())
 
 

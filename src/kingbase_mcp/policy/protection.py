@@ -27,6 +27,14 @@ class Protection:
     """The columns of such a view that come of protected ones."""
     shapes_rows: bool = False
     """In such a view, protected columns also decide which rows there are."""
+    passed_on: dict[str, Treatment] = field(default_factory=dict)
+    """The columns of any other view that are protected because their source is."""
+    ranking: set[str] = field(default_factory=set)
+    """The indexes that hold a protected column, and so give rows in an order that shows how values rank."""
+    is_ranked: bool = False
+    """The rows lie in such an order."""
+    lookups_rank: bool = False
+    """Rows that are found by other columns may come in such an order."""
 
     def __bool__(self) -> bool:
         return bool(self.hidden or self.blocked or self.columns or self.expands)
@@ -77,6 +85,18 @@ class Protections:
         if code not in self._scans:
             self._scans[code] = Scan.of(code, self.schema.syntax)
         return self._scans[code]
+
+    def tables_under(self, relation: Relation) -> set[Relation]:
+        """What a scan of it may read, apart from views."""
+        found, waiting = set[Relation](), [relation]
+        while waiting:
+            if (each := waiting.pop()) not in found:
+                found.add(each)
+                waiting += each.children
+                for mention in self.scan(each.definition).mentions if each.kind == "view" else ():
+                    if mention.schema or self.schema.syntax.family == "sqlite":
+                        waiting += self.schema.named(mention.name, mention.schema)
+        return {each for each in found if each.kind != "view"}
 
     def tells_of_hidden(self, text: str, *about: Relation) -> bool:
         """Whether it names a hidden table, or a hidden column of a table that it names or is `about`."""
@@ -136,6 +156,9 @@ class Protections:
             found.blocked = "it was created with FORCE and has not been compiled"
         else:
             self._trace(relation, found)
+        _find_ranking(relation, found)
+        found.is_ranked |= any(self.of(child).is_ranked for child in relation.children)
+        found.lookups_rank |= any(self.of(child).lookups_rank for child in relation.children)
         return found
 
     def _hides(self, relation: Relation) -> bool:
@@ -182,8 +205,19 @@ class Protections:
             # A mask that the query has applied must not be applied again.
             found.columns = {name: how for name, how in found.columns.items() if derived.get(name) != how}
             derived = {name: how for name, how in derived.items() if how == "hide"}
+        found.passed_on = derived
         for column, treatment in derived.items():
             found.add(column, treatment)
+
+
+def _find_ranking(relation: Relation, found: Protection) -> None:
+    protected = set(map(fold, found.columns))
+    others = set(map(fold, relation.columns)) - protected
+    found.is_ranked = found.lookups_rank = not protected.isdisjoint(names_in(relation.stored_by))
+    for index, definition in relation.indexes.items():
+        if (names := names_in(definition)) & protected:
+            found.ranking.add(index)
+            found.lookups_rank |= bool(names & others)
 
 
 def _select_list(scan: Scan, count: int) -> list[Span]:

@@ -42,6 +42,10 @@ class Reach:
         self.names: set[str] = set()
         """The verdict holds for as long as nothing by these names changes."""
         self.written: set[Relation] = set()
+        self.tables: set[Relation] = set()
+        """All that it reads or writes."""
+        self.ranks_in_code = False
+        """A function or trigger reads a table with an index on a protected column, and no plan shows how."""
         self._seen: set[object] = set()
 
     def calls(self, scan: Scan, subject: str = "") -> None:
@@ -75,6 +79,7 @@ class Reach:
             does = f"cannot be read under the data policy, because {reason}"
             raise refusal(subject, f"uses {WITHHELD}") if subject else refusal(relation.name, does)
         self.names.update(each.name for child in relation.descendants() for each in child.ancestors())
+        self.tables.update(relation.descendants())
         subject = subject or relation.name
         for name in relation.types:
             self._routines(name, subject)
@@ -203,8 +208,17 @@ class Reach:
                 ):
                     raise refusal(subject, f"uses {WITHHELD}")
                 self.read(relation, subject)
+                if mention.lead != "INSERT":
+                    self._require_unranked(relation, scan, subject)
                 if mention.lead in WRITES:
                     self.write(relation, scan.verbs(mention), scan.assigned, subject)
+
+    def _require_unranked(self, relation: Relation, code: Scan, subject: str) -> None:
+        for protection in map(self.protections.of, self.protections.tables_under(relation)):
+            self.ranks_in_code |= bool(protection.ranking)
+            # SQLite cannot be told to do without an index.
+            if protection.is_ranked or (code.on_sqlite and protection.lookups_rank):
+                raise refusal(subject, f"reads {relation.name} in the order of {WITHHELD}")
 
     def _sources(self, view: Scan, mention: Mention) -> list[Relation]:
         return self._schema.named(mention.name, mention.schema) if mention.schema or view.on_sqlite else []

@@ -25,6 +25,8 @@ MOST_MENTIONS = 1000
 MOST_CHARACTERS = 4_000_000
 MOST_NAMED = 12
 NOT_GROUPED = "42803"
+_STARTS = ("SELECT", "VALUES", "TABLE", "WITH", *WRITES)
+_FAILS = "SELECT 1 WHERE CAST(CAST('Under a data policy, name each table plainly' AS text) AS integer) = 1"
 _UNUSED_NAME = f"kb_{token_hex(8)}_"
 
 
@@ -44,13 +46,17 @@ class Rewrite:
         statements: Sequence[Statement],
         path: Sequence[str],
         reach: Reach,
+        sorts: bool = False,
     ) -> None:
+        """`sorts` has every protected table read in the order of what is shown of it."""
+        self._sorts = sorts
         self._protections, self._schema, self._mask = protections, protections.schema, mask
         self._path, self._reach, self._statements = path, reach, statements
         self._renamed: list[str] = []
         self._masked: dict[str, None] = {}
         self._substitutes = False
         self._views: dict[Relation, str] = {}
+        self._shadowed: set[str] = set()
         self._hidden_columns: set[str] = set()
         self._edits = [self._statement(statement) for statement in statements]
         self.texts = [
@@ -104,11 +110,38 @@ class Rewrite:
         scan = Scan(statement.tokens, statement.syntax)
         self._reach.calls(scan)
         is_write = bool(statement.level) or any(mention.lead in WRITES for mention in scan.mentions)
-        edits = self._code(scan, is_write=is_write, in_view=False) + self._row_types(scan)
+        edits = self._shadows(scan)
+        edits += self._code(scan, is_write=is_write, in_view=False) + self._row_types(scan)
         if statement.verb == "EXPLAIN" and "verbose" in scan.places and self._hidden_columns:
             raise refusal("EXPLAIN VERBOSE", f"lists {WITHHELD}", "Leave VERBOSE out.")
         shifted = {Edit(start - statement.start, end - statement.start, text) for start, end, text in edits}
         return sorted(edit if edit.start else edit._replace(text=edit.text.lstrip()) for edit in shifted)
+
+    def _shadows(self, scan: Scan) -> list[Edit]:
+        """Has PostgreSQL's own parser confirm that no mention was missed.
+
+        A name in doubt is given to a query in WITH that fails if it is read. Known mentions get their schema.
+        """
+        self._shadowed = set()
+        for each in () if scan.on_sqlite else scan.doubtful():
+            namesakes = self._schema.named(each.name, each.schema)
+            is_sensitive = any(self._protections.of(one) or one.kind == "view" for one in namesakes)
+            if is_sensitive or self._schema.is_system(each.schema, each.name):
+                if each.schema:
+                    raise Refusal(
+                        f"The data policy cannot tell what {each.schema}.{each.name} is. Use an alias."
+                    )
+                self._shadowed.add(each.name)
+        if not self._shadowed:
+            return []
+        shadows = ", ".join(f"{self._quoted(name)} AS ({_FAILS})" for name in sorted(self._shadowed))
+        at = next((at for at, token in enumerate(scan.tokens) if token.key in _STARTS), 0)
+        while scan.key(at - 1) == "(":
+            at -= 1
+        if scan.key(at) == "WITH":
+            place = scan.tokens[at + (scan.key(at + 1) == "RECURSIVE")].end
+            return [Edit(place, place, f" {shadows}, ")]
+        return [Edit(scan.tokens[at].start, scan.tokens[at].start, f" WITH {shadows} ")]
 
     def _code(self, scan: Scan, is_write: bool, in_view: bool) -> list[Edit]:
         edits: list[Edit] = []
@@ -164,12 +197,21 @@ class Rewrite:
             self._masked |= dict.fromkeys(
                 masks + [f"what {relation.name} is made from"] * protection.shapes_rows
             )
-        if protection.expands or not protection.columns.keys().isdisjoint(used):
+        is_sorted = self._needs_sorting(relation) and _shows_order(scan, mention, relation)
+        if mention.lead in WRITES:
+            if is_sorted and mention.lead != "INSERT" and scan.keys & {"RETURNING", "LIMIT"}:
+                does = f"would take the rows of {relation.name} in the order of {WITHHELD}"
+                raise refusal("This write", does, "Leave out RETURNING and LIMIT.")
+        elif is_sorted or protection.expands or not protection.columns.keys().isdisjoint(used):
             return self._substitution(scan, mention, relation, in_view)
         # The server must not find another table of that name than we did.
-        if in_view or len(self._schema.named(mention.name)) > 1:
+        if in_view or len(self._schema.named(mention.name)) > 1 or mention.name in self._shadowed:
             return [_edit(scan, mention.start, mention.at, self._qualified(relation))]
         return []
+
+    def _needs_sorting(self, relation: Relation) -> bool:
+        tables = map(self._protections.of, self._protections.tables_under(relation))
+        return any(each.is_ranked or (self._sorts and each.columns) for each in tables)
 
     def _substitution(self, scan: Scan, mention: Mention, relation: Relation, in_view: bool) -> list[Edit]:
         first, last = scan.extent(mention)
@@ -180,7 +222,8 @@ class Rewrite:
             does = f"cannot be used along with the protected columns of {relation.name}"
             raise refusal("rowid" if is_rowid else "TABLESAMPLE", does, "Name only the other columns.")
         alias = scan.label(scan.alias_after(last) or last) if scan.has_alias(mention) else ""
-        query = self._masking_query(relation, scan.key(first) == "ONLY", alias, in_view)
+        keeps_hidden = in_view and self._needs_hidden(scan, mention, relation)
+        query = self._masking_query(relation, scan.key(first) == "ONLY", alias, keeps_hidden)
         edits, self._substitutes = [], True
         if mention.lead == "TABLE":
             first, query = first - 1, f"SELECT * FROM {query}"
@@ -192,24 +235,44 @@ class Rewrite:
                     edits.append(_edit(scan, at - 2, at - 1, ""))
         return [*edits, _edit(scan, first, last, query)]
 
-    def _masking_query(self, relation: Relation, only: bool, alias: str, in_view: bool) -> str:
-        """A view's query was written for all the columns, so there a hidden one is NULL."""
-        protection, items = self._protections.of(relation), []
+    def _needs_hidden(self, view: Scan, mention: Mention, relation: Relation) -> bool:
+        """A view's query was written for all the columns, but a whole row would show their names."""
+        hidden = [name for name, how in self._protections.of(relation).columns.items() if how == "hide"]
+        # PostgreSQL spells out a definition's *, so one that is left is a whole row.
+        if view.on_sqlite or not view.has_qualified_star or not view.uses(mention, relation, hidden):
+            return True
+        if view.renames_columns(mention) or any(fold(name) in view.places for name in hidden):
+            raise refusal("A view", f"has whole rows with {WITHHELD}", "Read its tables instead.")
+        return False
+
+    def _masking_query(self, relation: Relation, only: bool, alias: str, keeps_hidden: bool) -> str:
+        """A hidden column that is kept is NULL."""
+        protection, values = self._protections.of(relation), {}
+        is_sorted = self._needs_sorting(relation)
+        expands = protection.expands or (is_sorted and relation.kind == "view")
         for column in [
             name for name in relation.columns if name not in relation.unreadable
         ] or relation.columns:
             name, how = self._quoted(column), protection.columns.get(column)
-            if how != "hide" or in_view:
-                items.append(f"{self._mask(name, how)} AS {name}" if how else name)
-        listed = ", ".join(items)
-        if not protection.expands:
+            if how != "hide" or keeps_hidden:
+                is_masked_within = expands and how != "hide" and protection.passed_on.get(column) == how
+                values[name] = self._mask(name, how) if how and not is_masked_within else name
+        listed = ", ".join(name if value == name else f"{value} AS {name}" for name, value in values.items())
+        if not expands:
             label = self._quoted(alias or relation.name)  # A plan shows it.
-            return f"(SELECT {listed} FROM {'ONLY ' * only}{self._qualified(relation)} AS {label})"
+            order = self._order(list(values.values())) if is_sorted else ""
+            return f"(SELECT {listed} FROM {'ONLY ' * only}{self._qualified(relation)} AS {label}{order})"
         name, columns = self._unused(relation.name), ", ".join(map(self._quoted, relation.columns))
         if self._schema.syntax.family == "sqlite":
             return f"(WITH {name}({columns}) AS ({self._view(relation)}\n) SELECT {listed} FROM {name})"
         fence = " OFFSET 0" * relation.is_barrier
         return f"(SELECT {listed} FROM ({self._view(relation)}\n) AS {name}({columns}){fence})"
+
+    def _order(self, values: Sequence[str]) -> str:
+        """Without a LIMIT, SQLite may drop the order. On PostgreSQL, not every type can be sorted."""
+        if self._schema.syntax.family == "sqlite":
+            return f" ORDER BY {', '.join(f'{at + 1} COLLATE BINARY' for at in range(len(values)))} LIMIT -1"
+        return f" ORDER BY CAST(ROW({', '.join(values)}) AS text)"
 
     def _view(self, view: Relation) -> str:
         if view not in self._views:
@@ -249,6 +312,12 @@ class Rewrite:
 
     def _quoted(self, name: str) -> str:
         return quote_name(name, self._schema.syntax)
+
+
+def _shows_order(scan: Scan, mention: Mention, relation: Relation) -> bool:
+    """Rows of which nothing is used, as by count(*), are all alike."""
+    has_address = any(name in scan.places for name in (*ROWID, "ctid"))
+    return relation.kind == "view" or has_address or bool(scan.uses(mention, relation, relation.columns))
 
 
 def _is_type(scan: Scan, at: int) -> bool:

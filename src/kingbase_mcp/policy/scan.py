@@ -89,6 +89,14 @@ class Scan(Tree):
         is_clause = (self.on_sqlite or self.syntax.has_plsql) and self.key(last + 1) in _VENDORS_CLAUSES
         return self.alias_after(last) is not None and not is_clause
 
+    def renames_columns(self, mention: Mention) -> bool:
+        last = self.extent(mention)[1]
+        return self.key((self.alias_after(last) or last) + 1) == "("
+
+    @cached_property
+    def has_qualified_star(self) -> bool:
+        return any(token.key == "*" and self.key(at - 1) == "." for at, token in enumerate(self.tokens))
+
     def uses(self, mention: Mention, relation: Relation, columns: Collection[str]) -> dict[str, list[int]]:
         """Which of `columns` it may use there, each with the places that name it, unless it is implied."""
         labels, found, own = self._labels(mention), {}, self._tokens_of(mention)
@@ -126,6 +134,25 @@ class Scan(Tree):
         lists = (self.span(at + 1, self.closer(self.opener(at))).before("WHERE", ";") for at in starts)
         targets = (item.before("=") for each in lists for item in each.split(","))
         return {fold(self.label(at)) for target in targets for at in range(target.start, target.stop)}
+
+    def doubtful(self) -> Iterator[Mention]:
+        """The other names that PostgreSQL's grammar could take for a relation, going by the token before."""
+        known = {mention.at for mention in self.mentions}
+        lists: set[int] = set()
+        for at, token in enumerate(self.tokens):
+            if token.key in ("FROM", "USING"):
+                lists.add(self.opener(at))
+            if at in known or not token.is_name or self.key(at + 1) in (".", "("):
+                continue
+            start = at
+            while self.key(start - 1) == ".":
+                start -= 2
+            before = start - 1
+            while self.key(before) in ("(", "ONLY"):
+                before -= 1
+            is_listed = self.key(before) == "," and self.opener(before) in lists
+            if is_listed or self.key(before) in ("FROM", "JOIN", "USING", "TABLE"):
+                yield Mention(start, at, self.qualifier(at), self.name(at), "FROM")
 
     def cte_of(self, mention: Mention) -> int | None:
         """Where the query is named that it seems to mean."""
@@ -201,13 +228,12 @@ class Scan(Tree):
     def _uses_whole_row(self, mention: Mention, relation: Relation, labels: set[str]) -> bool:
         if mention.lead in ("TABLE", "IN") or self.keys & {"NATURAL", "PIVOT", "UNPIVOT"}:
             return True
-        first, last = self.extent(mention)
         if mention.lead in WRITES:
             if self._assigns_by_position(mention) or self.span().has("RETURNING WITH", "SET ROW"):
                 return True
-        elif self.key((self.alias_after(last) or last) + 1) == "(":
+        elif self.renames_columns(mention):
             return True
-        level = self.opener(first)
+        level = self.opener(self.extent(mention)[0])
         while level in self._joins and level not in self._starred:
             if self.alias_after(self.closer(level)):
                 return True
@@ -262,7 +288,8 @@ class Scan(Tree):
     def _lead(self, at: int, listing: set[int]) -> str:
         """Empty unless a relation may follow this token."""
         key, before, level = self.key(at), self.key(at - 1), self.opener(at)
-        if before == "AS" and key in ("FROM", "JOIN", "USING") and not self.syntax.has_plsql:
+        is_label = before == "AS" and self.key(at - 2) != "AS"
+        if is_label and key in ("FROM", "JOIN", "USING") and not self.syntax.has_plsql:
             return ""
         if self._starts_relations(at):
             listing.add(level)
@@ -298,6 +325,6 @@ class Scan(Tree):
         return (
             key in ("SELECT", "WHERE", "HAVING", ";")
             or (key in ("GROUP", "ORDER") and self.key(at + 1) == "BY")
-            or (key == "SET" and self.key(at - 1) == "UPDATE")
+            or (key == "SET" and self.key(at - 1) == "UPDATE" and self.key(at - 2) in ("DO", "THEN"))
             or (key == "RETURNING" and not self.syntax.has_plsql)
         )

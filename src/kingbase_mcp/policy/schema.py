@@ -57,6 +57,10 @@ class Relation:
     generated: dict[str, str] = field(default_factory=dict)
     ties: list[str] = field(default_factory=list)
     """Checks and unique indexes, whose outcome depends on all the columns that each names."""
+    indexes: dict[str, str] = field(default_factory=dict)
+    """The definition of each, from its first column on."""
+    stored_by: str = ""
+    """The key in whose order its rows lie."""
     hooks: list[Hook] = field(default_factory=list)
     parents: list["Relation"] = field(default_factory=list)
     children: list["Relation"] = field(default_factory=list)

@@ -12,7 +12,7 @@ from kingbase_mcp.engines.sqlite.engine import SqliteEngine
 from kingbase_mcp.engines.sqlite.relations import SCHEMA
 from kingbase_mcp.policy.backend import Backend
 from kingbase_mcp.policy.protection import Protections
-from kingbase_mcp.policy.reach import WITHHELD, refusal
+from kingbase_mcp.policy.reach import WITHHELD, Reach, refusal
 from kingbase_mcp.policy.scan import Scan
 from kingbase_mcp.policy.schema import Hook, Link, Relation, Schema, fold
 from kingbase_mcp.sql.syntax import SQLITE
@@ -24,6 +24,12 @@ _COLUMNS = "SELECT name, type, pk FROM pragma_table_xinfo(?) WHERE hidden <> 1"
 _KEYS = (
     'SELECT id, "table", "from", "to", on_delete, on_update FROM pragma_foreign_key_list(?) ORDER BY id, seq'
 )
+_IMPLIED_INDEXES = """
+SELECT l.name, l.origin = 'pk' AND l.name NOT IN (SELECT name FROM sqlite_master), group_concat(i.name, '" "')
+FROM pragma_index_list(?) l, pragma_index_info(l.name) i WHERE l.origin <> 'c' GROUP BY l.name
+"""
+_TRACKED_COLUMNS = 63
+"""An automatic index holds the columns that are used, and all past this number if one of those is."""
 _SHADOWS = (
     "data",
     "idx",
@@ -90,6 +96,28 @@ class SqliteBackend(Backend):
                 if protection.hidden or (column in protection.columns and not passes_on):
                     raise refusal("This statement", f"reads {WITHHELD}", "Name the tables plainly, in FROM.")
 
+    async def avoid_ranking(self, checked: Checked, reach: Reach, masks: bool) -> bool:
+        protected = {table: own for table in reach.tables if (own := reach.protections.of(table)).columns}
+        signs = [f" INDEX {name} " for own in protected.values() for name in own.ranking]
+        if protected and (masks or any(len(table.columns) > _TRACKED_COLUMNS for table in protected)):
+            signs.append(" AUTOMATIC ")
+
+        def is_clear(connection: sqlite3.Connection) -> bool:
+            connection.set_authorizer(None)  # A write is planned too, and nothing is run.
+            try:
+                for each in (each for each in checked.statements if each.verb != "EXPLAIN"):
+                    params = checked.params or [None] * each.placeholders
+                    plan = connection.execute(f"EXPLAIN QUERY PLAN {each.text}", params).fetchall()
+                    if any(sign in f"{step[-1]} " for step in plan for sign in signs):
+                        return False
+                return True
+            except (sqlite3.OperationalError, sqlite3.ProgrammingError):
+                return False
+            finally:
+                connection.set_authorizer(authorize)
+
+        return not signs or await self.engine.pool.run(is_clear)
+
 
 def _is_system(_: str, name: str) -> bool:
     return name.lower().startswith(("sqlite_", "pragma_")) or name.lower() in (
@@ -114,9 +142,14 @@ def _relations(connection: sqlite3.Connection) -> list[Relation]:
             keys[relation] = [column for column, _, _ in key]
             relation.rowid = key[0][0] if len(key) == 1 and key[0][1].upper() == "INTEGER" else None
             _read_definition(relation, sql)
+            relation.stored_by = f'"{relation.rowid}"' if relation.rowid else ""
+            for index, is_table, names in connection.execute(_IMPLIED_INDEXES, [name]) if columns else ():
+                relation.indexes[index] = f'"{names}"'
+                relation.stored_by += f'"{names}"' * is_table
     for kind, name, table, sql in objects:
         if kind == "index" and (relation := found[table.lower()]):
-            relation.ties.append(Scan.of(sql, SQLITE).span().find("(").source(sql))
+            relation.indexes[name] = Scan.of(sql, SQLITE).span().find("(").source(sql).replace("'", '"')
+            relation.ties.append(relation.indexes[name])
         elif kind == "trigger" and table.lower() in found:
             verb = Scan.of(sql, SQLITE).span().find(*_VERBS).key
             found[table.lower()].hooks.append(Hook(f"the trigger {name}", [verb], sql, sees_row=True))

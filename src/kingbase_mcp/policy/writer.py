@@ -73,7 +73,10 @@ class ScopedWriter(Writer):
 
     def _visible(self, effects: Effects, protections: Protections) -> Effects:
         for change in effects.changes:
-            change.sample = change.sample and self._masked(change.sample, _protection(change, protections))
+            protection = _protection(change, protections)
+            if protection.lookups_rank and change.updated + change.deleted > 1:
+                change.sample = None  # Which rows come first would show how protected values rank.
+            change.sample = change.sample and self._masked(change.sample, protection)
         effects.notes = [note for note in effects.notes if not _names_protected(note, protections)]
         effects.undo_leaves = [each for each in effects.undo_leaves if not protections.tells_of_hidden(each)]
         return effects
@@ -98,6 +101,7 @@ def _protection(change: Change, protections: Protections) -> Protection:
     """Of all the tables that its name may mean."""
     found = list(map(protections.of, _tables(change.table, protections)))
     merged = Protection(hidden=all(each.hidden or each.blocked for each in found))
+    merged.lookups_rank = any(each.lookups_rank for each in found)
     for column, treatment in (pair for each in found for pair in each.treatments.items()):
         merged.add(column, treatment)
     return merged

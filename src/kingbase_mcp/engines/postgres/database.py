@@ -33,6 +33,13 @@ NO_CONVERSION = Step("SET LOCAL client_encoding = 'SQL_ASCII'", own=True)
 USABLE_SCHEMAS = "SELECT nspname FROM pg_namespace WHERE has_schema_privilege(oid, 'USAGE')"
 # A rollback keeps these locks, and a view or a policy can take one. The test spares us a row to read.
 RELEASE_LOCKS = "SELECT 1 WHERE pg_catalog.pg_advisory_unlock_all() IS NULL"
+# Bitmap scans still use indexes, and give rows in the order of the table.
+TABLE_ORDER = (
+    "enable_indexscan = off",
+    "enable_indexonlyscan = off",
+    "enable_seqscan = on",
+    "enable_sort = on",
+)
 SET_LOCAL = "SELECT set_config($1, $2, true)"
 LOWER_LIMIT = """
 SELECT set_config(name, CAST(least(nullif(CAST(setting AS int8), 0), CAST($2 AS int8), 2147483647) AS text),
@@ -55,6 +62,8 @@ class PostgresChecked(Checked):
     """For a read that was judged from memory: steps that fail if what the verdict rests on has changed."""
     premises: Sequence[Step] = ()
     """Like `proof`, for a data policy's verdict, which is told of their failure."""
+    in_table_order: bool = False
+    """A data policy forbids scans that give rows in the order of an index."""
     questions: Sequence[Step] = ()
     """Steps that raise a refusal if a source that it computes on has come to hold a credential."""
     asks_again: bool = False
@@ -293,6 +302,8 @@ def caller_settings(dialect: Dialect, checked: PostgresChecked, position: int = 
             *scripted,
             Step("SET LOCAL search_path TO DEFAULT", own=True),
         )
+    if checked.in_table_order:
+        steps += (Step(f"SET LOCAL {change}", own=True) for change in TABLE_ORDER)
     if any("\\" in statement.text for statement in checked.statements):
         reading = "on" if dialect.syntax.standard_strings else "off"
         steps.append(Step(f"SET LOCAL standard_conforming_strings = {reading}", own=True))

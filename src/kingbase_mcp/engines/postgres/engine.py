@@ -184,7 +184,7 @@ class PostgresEngine(Engine):
         except DatabaseError as error:
             if any(error.sql == each.sql for each in checked.proof):
                 fresh = await self.guard.recheck(checked)
-                fresh.premises = checked.premises
+                fresh.premises, fresh.in_table_order = checked.premises, checked.in_table_order
                 return await self._read(fresh, step, extra)
             await self.guard.ask_again(checked)  # An error can quote a value.
             await advise_on_limits(self.database, dialect, error)
