@@ -191,12 +191,15 @@ def _declared_resource(name: str, table: ResourceTable, loader: Loader) -> Resou
         raise ConfigError("a resource only reads; declare a write under [tools]", "sql")
     form = table.format or FORMS.get(table.mime_type.partition(";")[0].strip().lower(), "value")
 
-    async def read(call: Call, given: Mapping[str, str]) -> str:
+    async def read(call: Call, given: Mapping[str, str]) -> Reply:
         try:
             values = values_of(model.model_validate(given))
         except ValidationError as error:
             raise Failure("Bad URI. {}: {}.".format(*first_problem(error))) from None
-        return await _contents(call, await guarded(call, sql.text, values.values(), sql.level), form)
+        checked = await guarded(call, sql.text, values.values(), sql.level)
+        # A table and JSON have room for the notes in themselves.
+        notes = () if form in ("table", "json") else checked.notes
+        return Reply(await _contents(call, checked, form), notes=notes)
 
     cached = loader.cache.keep(read, table.cache_seconds)
     return Resource(table.uri, name, table.description, cached, table.mime_type, sql.database)

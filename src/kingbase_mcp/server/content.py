@@ -51,9 +51,13 @@ class ContentHandlers:
             raise MCPError(code, "Resource not found", {"uri": params.uri[:MAX_NAME_CHARACTERS]})
         resource, variables = found
         call = self._dispatcher.begin(resource.uri, caller_of(ctx.request), resource.database)
-        text = await self._render(call, resource.render, variables)
-        contents = types.TextResourceContents(uri=params.uri, mime_type=resource.mime_type, text=text)
-        return types.ReadResourceResult(contents=[contents])
+        reply = await self._render(call, resource.render, variables)
+        parts = [(resource.mime_type, reply.text), *(("text/plain", note) for note in reply.notes)]
+        return types.ReadResourceResult(
+            contents=[
+                types.TextResourceContents(uri=params.uri, mime_type=kind, text=text) for kind, text in parts
+            ]
+        )
 
     async def list_prompts(self, ctx: Context, params: object) -> types.ListPromptsResult:
         listed = [
@@ -74,7 +78,7 @@ class ContentHandlers:
             raise MCPError(types.INVALID_PARAMS, f"{prompt.name} needs {' and '.join(missing)}.")
         database = self._chosen_database(given) if prompt.reads_catalog else None
         call = self._dispatcher.begin(prompt.name, caller_of(ctx.request), database)
-        text = await self._render(call, prompt.render, given)
+        text = (await self._render(call, prompt.render, given)).text
         message = types.PromptMessage(role="user", content=types.TextContent(text=text))
         return types.GetPromptResult(description=prompt.description, messages=[message])
 
@@ -125,15 +129,16 @@ class ContentHandlers:
                 return resource, {name: str(value) for name, value in variables.items()}
         return None
 
-    async def _render(self, call: Call, render: Render, values: Mapping[str, str]) -> str:
+    async def _render(self, call: Call, render: Render, values: Mapping[str, str]) -> Reply:
         async def work() -> Reply:
-            return Reply(await render(call, values))
+            made = await render(call, values)
+            return made if isinstance(made, Reply) else Reply(made)
 
         call.arguments = values
         reply = await self._dispatcher.run(call, work())
         if reply.failed:
             raise MCPError(types.INVALID_PARAMS, reply.text)
-        return reply.text
+        return reply
 
 
 def _about(resource: Resource) -> dict[str, Any]:

@@ -239,7 +239,7 @@ class TableArguments(Arguments):
     schema_: Schema = None
 
 
-Render = Callable[[Call, Mapping[str, str]], Awaitable[str]]
+Render = Callable[[Call, Mapping[str, str]], Awaitable[str | Reply]]
 """Makes the text from a URI's variables or a prompt's arguments."""
 
 
