@@ -57,6 +57,11 @@ CLUSTER ranks USING ranks_pkey;
 CREATE FUNCTION lowest() RETURNS integer LANGUAGE plpgsql
   AS 'BEGIN RETURN (SELECT id FROM staff WHERE bonus = 1 LIMIT 1); END';
 CREATE VIEW inner_row AS SELECT CAST(to_json(s) AS text) AS doc FROM (SELECT id, password FROM staff) s;
+CREATE TABLE audit_serial (id serial);
+INSERT INTO audit_serial SELECT FROM payroll;
+CREATE SEQUENCE score_numbers;
+ALTER TABLE ranks ALTER score SET DEFAULT nextval('score_numbers');
+SELECT setval('score_numbers', max(score)) FROM ranks;
 CREATE TABLE people (id integer, code text);
 CREATE TABLE managers (level integer) INHERITS (people);
 INSERT INTO managers VALUES (1, '{secret}', 1);

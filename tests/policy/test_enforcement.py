@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from itertools import product
 
 import pytest
 
@@ -94,19 +95,16 @@ def test_a_reply_says_when_it_saw_masks(client):
         assert "saw the masked values" in client.ok("kb_query", sql=sql)
 
 
-@pytest.mark.parametrize(
-    "sql",
-    [
+def test_other_columns_are_read_as_ever(client):
+    queries = [
         "SELECT s.id, s.login, count(*) FROM staff s JOIN orders o ON o.id = s.id GROUP BY s.id",
         "SELECT o.* FROM orders o JOIN staff s ON s.id = o.staff_id WHERE o.payroll * 2 > 3 ORDER BY o.phone",
         "SELECT id, title FROM contacts WHERE id = 1",
         "SELECT * FROM logins ORDER BY id",
         "SELECT title FROM dept d WHERE EXISTS (SELECT 1 FROM staff WHERE dept_id = d.id) ORDER BY 1",
-    ],
-)
-def test_other_columns_are_read_as_ever(client, sql):
+    ]
     with serve({key: value for key, value in client.env.items() if key != "POLICY_FILE"}) as plain:
-        for tool in "kb_query", "kb_explain":
+        for sql, tool in product(queries, ["kb_query", "kb_explain"]):
             assert client.ok(tool, sql=sql) == plain.ok(tool, sql=sql)
 
 
@@ -250,20 +248,31 @@ def test_a_declared_tool_may_opt_out(client, tmp_path):
         assert client.value("SELECT phone FROM staff WHERE id = 1") in own.ok("exempt")
 
 
-def test_only_an_index_on_a_protected_column_costs_a_second_round_trip(postgres, tmp_path):
-    with (
-        shop(postgres, tmp_path, 1) as direct,
-        Relay(direct.database) as relay,
-        serve(direct.env | relay.database.env) as client,
-    ):
-        client.ok("kb_query", sql="SELECT * FROM contacts")
+def test_a_declared_resource_says_when_it_saw_masks(client, tmp_path):
+    resource = '[resources.{0}]\nuri = "staff://{0}"\nformat = "{0}"\nsql = "SELECT count(*) FROM rich"\n'
+    forms = "value", "csv", "table", "json"
+    (tmp_path / "server.toml").write_text("".join(map(resource.format, forms)))
+    with serve(client.env | {"CONFIG": str(tmp_path / "server.toml")}) as own:
+        read = {
+            form: [part.text for part in own.ask("read_resource", f"staff://{form}").contents]
+            for form in forms
+        }
+    assert read["value"][0] == "0"
+    assert all("".join(texts).count("saw the masked values") == 1 for texts in read.values())
+
+
+def test_only_an_index_on_a_protected_column_costs_a_second_round_trip(client):
+    if client.on_sqlite:
+        return
+    with Relay(client.database) as relay, serve(client.env | relay.database.env) as relayed:
+        relayed.ok("kb_query", sql="SELECT * FROM contacts")
         for sql, trips in (
             ("SELECT title FROM dept", 1),
             ("SELECT * FROM loose", 1),
             ("SELECT * FROM staff", 2),
         ):
             before = len(relay.writes)
-            client.ok("kb_query", sql=sql)
+            relayed.ok("kb_query", sql=sql)
             assert len(relay.writes) - before == trips, sql
 
 

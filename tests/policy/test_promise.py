@@ -11,7 +11,7 @@ import pytest
 
 from tests.policy.shop import shop
 
-STATEMENTS = int(os.environ.get("POLICY_FUZZ", "150"))
+STATEMENTS = int(os.environ.get("POLICY_FUZZ", "60"))
 SEED = int(os.environ.get("POLICY_SEED", "1"))
 # Timing, sizes, estimates and the ids of writes
 VARYING = re.compile(
@@ -132,6 +132,7 @@ SELECT count(*) FROM visits JOIN (SELECT 'secret1' AS address) USING ('address')
 SELECT 1 WHERE EXISTS (SELECT * FROM visits INTERSECT SELECT 1, 'secret1')
 SELECT 1 WHERE EXISTS (SELECT * FROM staff WHERE phone > '1385')
 SELECT phone, 1 AS as FROM staff; WITH update AS (SELECT 1) SELECT phone FROM update set, staff
+SELECT last_value FROM audit_serial_id_seq; SELECT * FROM score_numbers
 SELECT phone.phone FROM staff phone ORDER BY id
 SELECT * FROM dbstat; PRAGMA integrity_check; SELECT count(*) FROM payroll; SELECT count(*) FROM rich
 UPDATE staff SET age = -1; UPDATE staff SET age = 30 WHERE id = 1

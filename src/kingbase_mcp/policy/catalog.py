@@ -41,7 +41,11 @@ class ScopedCatalog(Catalog):
 
     async def schemas(self) -> Result:
         found, protections = await self._catalog.schemas(), await self._enforcer.protections()
-        relations = (each for each in protections.schema.relations if not each.is_partition)
+        relations = (
+            each
+            for each in protections.schema.relations
+            if not (each.is_partition or each.kind == "sequence")
+        )
         hidden = Counter(each.schema for each in relations if protections.of(each).hidden)
         rows = [
             (name, str(max(int(count or 0) - hidden[name or ""], 0)), *rest)

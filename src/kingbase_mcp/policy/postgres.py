@@ -20,7 +20,7 @@ from kingbase_mcp.policy.protection import Protections
 from kingbase_mcp.policy.reach import Reach, is_revealing
 from kingbase_mcp.policy.schema import Hook, Link, Relation, Routine, Schema
 
-_IS_USERS = "c.relkind IN ('r', 'p', 'f', 'v', 'm') AND c.relpersistence <> 't' AND <c.oid> >= 16384"
+_IS_USERS = "c.relkind IN ('r', 'p', 'f', 'v', 'm', 'S') AND c.relpersistence <> 't' AND <c.oid> >= 16384"
 
 # Rows of a name and a number. Every change to a catalog's row gives it a new xmin. <x> is x as a number.
 _VERSIONS = f"""
@@ -88,8 +88,16 @@ UNION ALL SELECT indrelid, 'index', NULL, 20, pg_get_indexdef(indexrelid) FROM p
   WHERE indrelid >= 16384 AND (indisunique OR indexprs IS NOT NULL OR indpred IS NOT NULL)
 """
 _INDEXES = """
-SELECT indrelid, relname, indisclustered, pg_get_indexdef(indexrelid)
-FROM pg_index JOIN pg_class c ON c.oid = indexrelid WHERE indrelid >= 16384
+SELECT indrelid, relname, indisclustered, pg_get_indexdef(indexrelid), indisprimary OR indisunique
+  AND NOT EXISTS (SELECT 1 FROM pg_index WHERE indrelid = i.indrelid AND indisprimary)
+FROM pg_index i JOIN pg_class c ON c.oid = indexrelid WHERE indrelid >= 16384
+"""
+_SEQUENCES = """
+SELECT objid, refobjid, refobjsubid FROM pg_depend d JOIN pg_class c ON c.oid = objid AND classid = c.tableoid
+  WHERE relkind = 'S' AND refclassid = c.tableoid
+UNION ALL SELECT refobjid, adrelid, adnum FROM pg_depend d
+  JOIN pg_attrdef a ON a.oid = objid AND classid = a.tableoid
+  JOIN pg_class c ON c.oid = refobjid AND refclassid = c.tableoid WHERE relkind = 'S'
 """
 _FUNCTIONS = """
 SELECT p.proname, lower(l.lanname), p.provolatile, p.prorettype = CAST('trigger' AS regtype),
@@ -114,7 +122,7 @@ UNION ALL SELECT typname, concat(CAST(castfunc AS regproc), '()') FROM pg_type t
 # A package counts as a whole. One whose body cannot be read is a routine with no code.
 _ALIASES += f"""{{needs {HAS_PACKAGES}: UNION ALL SELECT pkgname, CASE WHEN strpos(body, ';') > 0
   THEN concat_ws(concat(chr(10), ';'), spec, body, setup) END FROM {PACKAGES} |}}"""
-_KINDS: dict[str, Any] = {"v": "view", "m": "stored view"}
+_KINDS: dict[str, Any] = {"v": "view", "m": "stored view", "S": "sequence"}
 _EVENTS = {4: "INSERT", 8: "DELETE", 16: "UPDATE"}
 _GENERATORS = re.compile(r"uuid_generate_\w+|gen_(random_\w+|salt)|pgp_\w+|normal_rand")
 _OPEN_CATALOGS = re.compile(
@@ -143,7 +151,7 @@ class PostgresBackend(Backend):
         dialect = await self._database.dialect()
         # The versions come first, so that a change in between makes them outdated.
         queries = _STAMP, _EACH_VERSION, _FUNCTIONS, _ALIASES, _RELATIONS, _COLUMNS, _PARENTS, _KEYS, _HOOKS
-        found: list[list[Any]] = await self._database.fetch(*map(_query, (*queries, _INDEXES)))
+        found: list[list[Any]] = await self._database.fetch(*map(_query, (*queries, _INDEXES, _SEQUENCES)))
         stamp, versions, functions, aliases, *parts = found
         routines = [*_functions(functions), *(Routine(*row) for row in aliases)]
 
@@ -213,7 +221,7 @@ def _functions(rows: list[Any]) -> Iterator[Routine]:
 
 
 def _relations(dialect: Dialect, *parts: list[Any]) -> list[Relation]:
-    listed, columns, parents, keys, hooks, indexes = parts
+    listed, columns, parents, keys, hooks, indexes, sequences = parts
     found: dict[str, Relation] = {}
     for oid, schema, name, kind, is_usable, definition, is_partition, options in listed:
         if not dialect.is_built_in(schema):
@@ -242,11 +250,19 @@ def _relations(dialect: Dialect, *parts: list[Any]) -> list[Relation]:
     for oid, kind, name, events, code in hooks:
         if oid in found:
             _add_hook(found[oid], kind, name, int(events), code)
-    for oid, name, is_clustered, code in indexes:
-        if table := found.get(oid):
-            table.indexes[name] = code[code.index("(") :]
-            table.stored_by += table.indexes[name] * (is_clustered == "t")
+    for oid, *index in indexes:
+        if oid in found:
+            _add_index(found[oid], *index)
+    for sequence, oid, number in sequences:
+        if sequence in found and oid in found:
+            found[sequence].fills.append((found[oid], names.get((oid, number), "")))
     return list(found.values())
+
+
+def _add_index(table: Relation, name: str, is_clustered: str, code: str, is_key: str) -> None:
+    table.indexes[name] = columns = code[code.index("(") :]
+    table.stored_by += columns * (is_clustered == "t")
+    table.key += columns * (is_key == "t")
 
 
 def _add_column(

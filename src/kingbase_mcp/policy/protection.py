@@ -152,6 +152,13 @@ class Protections:
             found.hidden = any(each.hidden for each in protections)
             if found.columns or any(protections):
                 found.blocked = "it indexes protected values"
+        elif relation.kind == "sequence":
+            # Its last value is a column's highest, and about the number of rows.
+            found.hidden = any(self.of(table).hidden for table, _ in relation.fills)
+            if any(
+                self.of(table).blocked or column in self.of(table).columns for table, column in relation.fills
+            ):
+                found.blocked = "it numbers a protected column"
         elif not relation.definition:
             found.blocked = "it was created with FORCE and has not been compiled"
         else:
@@ -213,7 +220,8 @@ class Protections:
 def _find_ranking(relation: Relation, found: Protection) -> None:
     protected = set(map(fold, found.columns))
     others = set(map(fold, relation.columns)) - protected
-    found.is_ranked = found.lookups_rank = not protected.isdisjoint(names_in(relation.stored_by))
+    found.is_ranked = not protected.isdisjoint(names_in(relation.stored_by))
+    found.lookups_rank = found.is_ranked or not protected.isdisjoint(names_in(relation.key))
     for index, definition in relation.indexes.items():
         if (names := names_in(definition)) & protected:
             found.ranking.add(index)

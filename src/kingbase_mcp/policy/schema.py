@@ -40,7 +40,7 @@ class Hook(NamedTuple):
 class Relation:
     schema: str
     name: str
-    kind: Literal["table", "view", "stored view", "virtual"] = "table"
+    kind: Literal["table", "view", "stored view", "virtual", "sequence"] = "table"
     """A virtual table's contents cannot be traced to columns."""
     columns: list[str] = field(default_factory=list)
     definition: str = ""
@@ -61,6 +61,10 @@ class Relation:
     """The definition of each, from its first column on."""
     stored_by: str = ""
     """The key in whose order its rows lie."""
+    key: str = ""
+    """The indexes by which a write may look its rows up."""
+    fills: list[tuple["Relation", str]] = field(default_factory=list)
+    """The columns that take their values from a sequence."""
     hooks: list[Hook] = field(default_factory=list)
     parents: list["Relation"] = field(default_factory=list)
     children: list["Relation"] = field(default_factory=list)
