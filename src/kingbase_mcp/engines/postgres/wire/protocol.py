@@ -3,6 +3,7 @@
 pg8000's query methods take several round trips, convert values, hold every row and cannot be cancelled.
 """
 
+import re
 from collections.abc import Callable, Generator, Sequence
 from functools import lru_cache
 from hashlib import blake2s
@@ -30,6 +31,8 @@ MOST_NOTICES = 100
 _int32 = Struct("!i").unpack_from
 _int16 = Struct("!H").unpack_from
 DATA_ROW = ord("D")
+MANY_ROWS = 64
+"""Fewer do not repay compiling a pattern."""
 
 
 class Step(NamedTuple):
@@ -290,6 +293,38 @@ def _row_starts(data: bytes, at: int) -> list[int]:
 
 
 def _decode_rows(data: bytes, starts: list[int], codec: str) -> list[Row]:
+    if len(starts) > MANY_ROWS and codec == "utf-8":
+        (width,) = _int16(data, starts[0] + 5)
+        run = data[starts[0] : starts[-1]]
+        # Where cells are long on average, the attempt would probably be wasted.
+        if len(run) < 32 * width * len(starts) and (rows := _split_short_cells(run, width)):
+            return rows
+    return _decode_each_cell(data, starts, codec)
+
+
+def _split_short_cells(run: bytes, width: int) -> list[Row] | None:
+    """All rows by one pattern, which is twice as fast. None if a cell has 128 bytes or more.
+
+    The protocol's text holds no NUL, so a cell ends where the next length begins.
+    """
+    # A NULL's length of -1 is replaced by a mark that begins with NUL, as the other lengths do.
+    # The mark is doubled so that no match can take it for part of a length, as it could in corrupt text.
+    parts = _short_row(width).split(
+        run.replace(b"\xff\xff\xff\xff", b"\0\x7f\0\x7f").decode(errors="replace")
+    )
+    if any(parts[:: width + 1]):  # what lies between the rows that matched
+        return None
+    del parts[:: width + 1]
+    return list(zip(*[iter(parts)] * width, strict=True))
+
+
+@lru_cache(64)
+def _short_row(width: int) -> re.Pattern[str]:
+    cell = r"\0(?:\0\0[\0-\x7f]([^\0]*)|\x7f\0\x7f)"
+    return re.compile(rf"(?s)D\0\0..\0.{cell * width}(?=D\0|\Z)")
+
+
+def _decode_each_cell(data: bytes, starts: list[int], codec: str) -> list[Row]:
     cells = []
     for at, end in pairwise(starts):
         at += 7
