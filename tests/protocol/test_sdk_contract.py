@@ -6,14 +6,18 @@ from pathlib import Path
 
 import mcp_types as types
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from mcp import MCPError
 from mcp.server.lowlevel import Server
+from mcp.server.runner import ServerRunner
 from mcp.shared.dispatcher import DispatchContext
+from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 from starlette.requests import Request
 
 import kingbase_mcp
 from kingbase_mcp.transport import sdk_adapter
-from kingbase_mcp.transport.sdk_adapter import Channel, Conversation, Exchange, SdkLoop
+from kingbase_mcp.transport.sdk_adapter import Channel, Conversation, Exchange, Runner, SdkLoop
 
 PUBLIC = {
     "mcp.server.apps.client_supports_apps",
@@ -84,6 +88,21 @@ def test_middleware_progress_errors_and_cancellation(own_loop):
         await listener.end()
 
     asyncio.run(asyncio.wait_for(converse(), 10))
+
+
+PART = st.fixed_dictionaries(
+    {"type": st.just("text"), "text": st.text()}, optional={"annotations": st.just({"priority": 1})}
+)
+RESULT = st.fixed_dictionaries(
+    {"content": st.lists(PART, max_size=2), "isError": st.booleans(), "resultType": st.just("complete")},
+    optional={"structuredContent": st.just({"a": 1}), "_meta": st.just({"b": 2})},
+)
+
+
+@given(RESULT, st.sampled_from(sorted(HANDSHAKE_PROTOCOL_VERSIONS)))
+def test_a_result_is_sent_as_the_sdk_would_send_it(result, version):
+    ours, theirs = (kind(Server("test"), None, None) for kind in (Runner, ServerRunner))
+    assert ours._serialize("tools/call", version, result) == theirs._serialize("tools/call", version, result)
 
 
 @pytest.mark.parametrize(

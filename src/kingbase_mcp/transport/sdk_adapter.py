@@ -208,12 +208,24 @@ class Exchange:
         return answer.result
 
 
+class Runner(ServerRunner[Any]):
+    """Sends a tool's plain text as it is. The SDK would make models of it, only to dump them again."""
+
+    def _serialize(self, method: str, version: str, result: Any) -> dict[str, Any]:
+        match result:
+            case {"content": [{"text": str(text)}], "isError": bool(failed)} if method == "tools/call":
+                plain = {"content": [{"text": text, "type": "text"}], "isError": failed}
+                if result == plain | {"resultType": "complete"}:
+                    return plain
+        return super()._serialize(method, version, result)
+
+
 class Conversation:
     def __init__(self, server: Server[Any], session_id: str | None = None) -> None:
         self.calls: dict[types.RequestId | None, asyncio.Task[None]] = {}
         # The connection has no channel of its own: whatever this server sends belongs to a call.
         no_channel = Connection.from_envelope(LATEST_HANDSHAKE_VERSION, None, None).outbound
-        self._runner = ServerRunner(server, Connection.for_loop(no_channel, session_id=session_id), None)
+        self._runner = Runner(server, Connection.for_loop(no_channel, session_id=session_id), None)
         self._questions: Questions = {}
         self._notifications: set[asyncio.Future[None]] = set()
 
