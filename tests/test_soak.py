@@ -1,4 +1,4 @@
-"""Mixed calls while the network fails at random bytes and the database restarts.
+"""Mixed calls under a data policy, while the network fails, idle links die and the database restarts.
 
 SOAK_CALLS sets how many; `just soak` makes 100,000.
 """
@@ -7,6 +7,7 @@ import asyncio
 import json
 import os
 import random
+import re
 import subprocess
 import time
 from collections import Counter
@@ -14,13 +15,26 @@ from collections import Counter
 import psutil
 import pytest
 
+from kingbase_mcp.engines.postgres.wire.connection import PING_AFTER_SECONDS
 from tests.support.client import COMMAND, eventually, read_table
 from tests.support.postgres import Cluster
 from tests.support.wire import Relay
 
-CALLS = int(os.environ.get("SOAK_CALLS", "1500"))
+CALLS = int(os.environ.get("SOAK_CALLS", "1000"))
 WORKERS, POOL = 12, 5
+BETWEEN_PAUSES = min(CALLS // 2, 2000)
 HELLO = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "soak", "version": "1"}}
+PHONE = "13812345678"
+POLICY = """
+[policies.default]
+hide = ["public.payroll"]
+mask = { "public.people.phone" = "phone" }
+"""
+TABLES = f"""
+CREATE TABLE t AS SELECT generate_series(1, 1000) AS id;
+CREATE TABLE ledger (call int, id serial PRIMARY KEY);
+CREATE TABLE people AS SELECT text '{PHONE}' AS phone; CREATE TABLE payroll AS SELECT phone FROM people
+"""
 OURS = "FROM pg_stat_activity WHERE application_name = 'kingbase-mcp-server'"
 
 
@@ -51,6 +65,7 @@ class Crowd:
     def __init__(self, process):
         self.process, self.waiting = process, {}
         self.outcomes, self.committed, self.doubtful, self.memory = Counter(), set(), set(), []
+        self.undo_ids, self.undone = [], set()
 
     def send(self, **message):
         self.process.stdin.write(json.dumps({"jsonrpc": "2.0", **message}).encode() + b"\n")
@@ -68,21 +83,29 @@ class Crowd:
     async def call(self, number):
         dice = random.Random(number)
         kind, tool, arguments, check = dice.choices(*zip(*self.menu(number), strict=True))[0]
+        subject = number
+        if kind == "undo":
+            if not self.undo_ids:
+                return
+            subject, arguments["id"] = self.undo_ids.pop()
         answer = self.request(number, "tools/call", {"name": tool, "arguments": arguments})
         if dice.random() < 0.02 and not (await asyncio.wait([answer], timeout=dice.random() / 300))[0]:
             self.send(method="notifications/cancelled", params={"requestId": number})
             self.outcomes["cancelled"] += 1
-            self.doubtful.add(number)
+            self.doubtful.add(subject)
             return
         result = await answer
         text = result["content"][0]["text"]
         assert "Internal error" not in text
+        assert PHONE not in text
         self.outcomes[f"{kind} {'failed' if result['isError'] else 'ok'}"] += 1
         if not result["isError"]:
             assert check(text), (arguments, text)
+            if kind == "undo":
+                self.undone.add(subject)
         elif "outcome is unknown" in text:
             self.outcomes["unknown outcomes"] += 1
-            self.doubtful.add(number)
+            self.doubtful.add(subject)
         elif "22P02" in text:
             assert f'"x{number}"' in text
 
@@ -90,8 +113,9 @@ class Crowd:
         def rows(expected):
             return lambda text: read_table(text)[1:] == expected
 
-        def wrote(_):
+        def wrote(text):
             self.committed.add(n)
+            self.undo_ids += [(n, name) for name in re.findall(r"kb_undo id=(\w+)", text)]
             return True
 
         def query(sql):
@@ -103,6 +127,9 @@ class Crowd:
             (("error", *query("SELECT ('x' || $1)::int"), rows(None)), 100),
             (("refusal", *query("DELETE FROM t WHERE id = $1"), rows(None)), 50),
             (("timeout", *query("SELECT count($1::int) FROM t a, t b, t c, t d"), rows(None)), 1),
+            (("masked", *query("SELECT $1::int, phone FROM people"), rows([[str(n), "138****5678"]])), 100),
+            (("hidden", *query("SELECT $1::int, phone FROM payroll"), rows(None)), 20),
+            (("undo", "kb_undo", {}, lambda text: "ledger" in text), 50),
             (("describe", "kb_describe_table", {"table": "t"}, lambda text: "id integer" in text), 100),
             (("write", "kb_execute", {"sql": "INSERT INTO ledger VALUES ($1)", "params": [n]}, wrote), 200),
         ]
@@ -115,6 +142,17 @@ class Crowd:
             while len(answers) < POOL:
                 naps = await asyncio.gather(*(self.request(-1 - n, "tools/call", nap) for n in range(POOL)))
                 answers = {result["content"][0]["text"] for result in naps if not result["isError"]}
+
+    async def pause(self, network):
+        """Every link dies without a word while nobody calls. The next read must not notice."""
+        rate, network.rate = network.rate, 0
+        await self.use_whole_pool()
+        network.silence()
+        await asyncio.sleep(PING_AFTER_SECONDS + 0.1)
+        result = await self.request(0, "tools/call", {"name": "kb_query", "arguments": {"sql": "SELECT 1"}})
+        assert not result["isError"], result
+        self.outcomes["pauses"] += 1
+        network.rate = rate
 
     async def work(self, numbers, restart):
         for number in numbers:
@@ -138,9 +176,9 @@ class Restart:
         self.down = False
 
 
-async def soak(cluster, network):
+async def soak(cluster, network, policy):
     settings = {"ACCESS_MODE": "readwrite", "SKIP_CONFIRM": "true", "STATEMENT_TIMEOUT_MS": "300"}
-    env = os.environ | network.database.env | settings | {"AUDIT_LOG": os.devnull}
+    env = os.environ | network.database.env | settings | {"AUDIT_LOG": os.devnull, "POLICY_FILE": str(policy)}
     pipe = subprocess.PIPE
     process = await asyncio.create_subprocess_exec(*COMMAND, env=env, stdin=pipe, stdout=pipe)
     crowd, database, restart = Crowd(process), cluster.postgres, Restart(cluster)
@@ -148,11 +186,16 @@ async def soak(cluster, network):
     try:
         await crowd.request(0, "initialize", HELLO)
         crowd.send(method="notifications/initialized")
-        numbers = iter(range(1, CALLS + 1))
-        await asyncio.gather(*(crowd.work(numbers, restart) for _ in range(WORKERS)))
+        for first in range(1, CALLS + 1, BETWEEN_PAUSES):
+            if first > 1:
+                await crowd.pause(network)
+            numbers = iter(range(first, min(first + BETWEEN_PAUSES, CALLS + 1)))
+            await asyncio.gather(*(crowd.work(numbers, restart) for _ in range(WORKERS)))
         network.rate = 0
         await crowd.use_whole_pool()
-        await asyncio.to_thread(eventually, lambda: database.run(f"SELECT state {OURS}") == [["idle"]] * POOL)
+        # A write may have opened the spare connection, to read the rows that it replaced.
+        settled = [["idle"]] * POOL, [["idle"]] * (POOL + 1)
+        await asyncio.to_thread(eventually, lambda: database.run(f"SELECT state {OURS}") in settled)
         assert not database.run(f"SELECT 1 FROM pg_locks WHERE pid IN (SELECT pid {OURS})")
     finally:
         process.stdin.close()
@@ -163,18 +206,19 @@ async def soak(cluster, network):
 
 
 @pytest.mark.timeout(180 + CALLS // 100)
-def test_no_reply_is_wrong_and_no_write_is_lost_or_doubled():
+def test_no_reply_is_wrong_and_no_write_is_lost_or_doubled(tmp_path):
+    (policy := tmp_path / "policy.toml").write_text(POLICY)
     began = time.monotonic()
     with Cluster() as cluster:
         database = cluster.create().start()
-        database.run(
-            "CREATE TABLE t AS SELECT generate_series(1, 1000) AS id; CREATE TABLE ledger (call int)"
-        )
+        database.run(TABLES)
         with FaultyNetwork(database) as network:
-            crowd = asyncio.run(soak(cluster, network))
+            crowd = asyncio.run(soak(cluster, network, policy))
         written = Counter(int(call) for (call,) in database.run("SELECT call FROM ledger"))
     print(dict(crowd.outcomes + network.faults), "MiB:", crowd.memory, f"{time.monotonic() - began:.0f} s")
     assert set(written.values()) == {1}
-    assert crowd.committed <= set(written) <= crowd.committed | crowd.doubtful
+    assert set(written) - crowd.doubtful == crowd.committed - crowd.undone - crowd.doubtful
+    assert crowd.undone
+    assert crowd.outcomes["masked ok"]
     assert network.faults
     assert crowd.outcomes["row ok"] > CALLS / 4
