@@ -20,6 +20,7 @@ from kingbase_mcp.settings.http import HttpSettings
 from kingbase_mcp.transport.http import serving, uvicorn_adapter
 from kingbase_mcp.transport.http.network import in_both_families
 from kingbase_mcp.writes import approvals as pending
+from kingbase_mcp.writes.binding import PreviewedChanges
 from tests.http.web import HELLO, listening, query, rpc, started
 from tests.support.certificates import issue
 from tests.support.client import COMMAND, eventually, spawn
@@ -157,7 +158,7 @@ def test_one_callers_previews_push_out_only_their_own(database, people, monkeypa
 
 def test_expired_previews_go_before_a_busy_callers(monkeypatch):
     monkeypatch.setattr(pending, "MOST_APPROVALS", 2)
-    approvals, promise = pending.Approvals(), pending.PreviewedChanges(1, True)
+    approvals, promise = pending.Approvals(), PreviewedChanges(1, True)
     with monkeypatch.context() as earlier:
         earlier.setattr(pending, "time", SimpleNamespace(perf_counter=lambda: float("-inf")))
         approvals.put(b"expired", promise, "bob")

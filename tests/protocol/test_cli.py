@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 
@@ -40,6 +41,16 @@ def test_a_failure_is_named_and_exits_non_zero(arguments, said):
     assert done.returncode
     assert said in done.stderr
     assert not any(word in done.stderr + done.stdout for word in ("hunter2", "Traceback"))
+
+
+def test_the_start_loads_nothing_that_only_writes_and_diagnosis_need(tmp_path):
+    (tmp_path / "empty.db").touch()
+    env = os.environ | {"DB_URL": f"sqlite:///{tmp_path / 'empty.db'}"}
+    command = [sys.executable, "-X", "importtime", *COMMAND[1:]]
+    done = subprocess.run(command, env=env, input="", capture_output=True, text=True, check=True)
+    assert "kingbase_mcp.tools.query" in done.stderr
+    for module in "model.changes", "model.images", "model.privileges", "writes.flow", "writes.journal":
+        assert f"kingbase_mcp.{module}" not in done.stderr
 
 
 @pytest.mark.parametrize(("flag", "said"), [("--help", "--db-host"), ("--version", __version__)])

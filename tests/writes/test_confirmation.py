@@ -7,6 +7,7 @@ from mcp_types import ElicitResult
 from kingbase_mcp.access import Caller
 from kingbase_mcp.server import app
 from kingbase_mcp.writes import approvals as pending
+from kingbase_mcp.writes.binding import PreviewedChanges
 from tests.support.client import COMMAND, ERAS
 from tests.writes.shop import Person, confirm
 
@@ -83,7 +84,7 @@ def test_of_racing_confirmations_one_wins(shop):
 
 
 def test_a_call_cannot_confirm_a_preview_made_after_it_arrived():
-    approvals, promise = pending.Approvals(), pending.PreviewedChanges(1, True)
+    approvals, promise = pending.Approvals(), PreviewedChanges(1, True)
     arrived = pending.time.perf_counter() - 1
     approvals.put(b"call", promise)
     assert approvals.take(b"call", arrived) is None

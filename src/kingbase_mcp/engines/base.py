@@ -4,15 +4,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 from kingbase_mcp.access import Caller, Mode
 from kingbase_mcp.errors import ModeNeeded, NotARead, Refusal
-from kingbase_mcp.model.changes import Effects
-from kingbase_mcp.model.images import Recording, Undo
 from kingbase_mcp.model.params import Param
-from kingbase_mcp.model.privileges import Privileges
-from kingbase_mcp.model.report import Report
 from kingbase_mcp.model.result import Budget, Result, Sink, TypedColumns
 from kingbase_mcp.model.schema import CatalogStamp, Inventory, Name, Routine, Statistics, Table, ValueMatch
 from kingbase_mcp.settings.database import DatabaseSettings
@@ -20,7 +16,11 @@ from kingbase_mcp.sql.statements import Statement
 from kingbase_mcp.sql.syntax import Syntax
 
 if TYPE_CHECKING:  # Start-up has no use for them.
+    from kingbase_mcp.model.changes import Effects
+    from kingbase_mcp.model.images import Recording, Undo
     from kingbase_mcp.model.objects import Definitions, Dependent, Key
+    from kingbase_mcp.model.privileges import Privileges
+    from kingbase_mcp.model.report import Report
 
 TableType = Literal["all", "table", "view"]
 CALLER_NAME = ContextVar("CALLER_NAME", default="")
@@ -152,24 +152,24 @@ class Diagnostics(ABC):
     """Only reads. A caller's or a recorded statement is planned, and never run."""
 
     @abstractmethod
-    async def health(self) -> Report: ...
+    async def health(self) -> "Report": ...
 
     @abstractmethod
-    async def slow_queries(self) -> Report: ...
+    async def slow_queries(self) -> "Report": ...
 
     @abstractmethod
-    async def activity(self) -> Report: ...
+    async def activity(self) -> "Report": ...
 
     @abstractmethod
-    async def indexes(self, sql: str | None) -> Report:
+    async def indexes(self, sql: str | None) -> "Report":
         """Advice for `sql`, or else for the slowest recorded statements."""
 
     @abstractmethod
-    async def privileges(self) -> Privileges | None:
+    async def privileges(self) -> "Privileges | None":
         """None where there are no accounts. The tool leaves out what the caller's catalog does not have."""
 
 
-Write = Checked | Undo
+Write: TypeAlias = "Checked | Undo"
 
 
 class Terms(NamedTuple):
@@ -181,7 +181,7 @@ class Terms(NamedTuple):
     """A write that is far over it need not be run. None if a trial run has shown its size."""
     promises_undo: bool
     """Then finding its rows may take as long as the write itself may."""
-    before_commit: Callable[[Effects, bool], None]
+    before_commit: Callable[["Effects", bool], None]
     """Raises to have the write rolled back. It blocks, so it is called on a thread.
 
     Before a statement that runs outside a transaction, it is given False.
@@ -192,15 +192,15 @@ class Writer(ABC):
     """No method holds a lock or a transaction once it has ended, and none tries twice."""
 
     @abstractmethod
-    async def preview(self, write: Write, limit: int) -> Effects:
+    async def preview(self, write: Write, limit: int) -> "Effects":
         """Commits nothing. A write that is far over `limit` need not be tried."""
 
     @abstractmethod
-    async def execute(self, write: Write, terms: Terms) -> Effects:
+    async def execute(self, write: Write, terms: Terms) -> "Effects":
         """All or nothing."""
 
     @abstractmethod
-    async def was_committed(self, recording: Recording) -> bool | None:
+    async def was_committed(self, recording: "Recording") -> bool | None:
         """For a write whose commit was never answered. None if the database cannot tell."""
 
 

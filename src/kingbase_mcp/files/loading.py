@@ -16,7 +16,7 @@ from kingbase_mcp.files.notation import Convention
 from kingbase_mcp.files.proposal import propose_table
 from kingbase_mcp.files.reading import Cells, CountNames, Source, open_source
 from kingbase_mcp.files.rows import Rows
-from kingbase_mcp.model.changes import count_of
+from kingbase_mcp.model.result import count_of
 from kingbase_mcp.render.table import short_line, table_lines
 from kingbase_mcp.sql.syntax import SQLITE
 

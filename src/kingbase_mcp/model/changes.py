@@ -134,10 +134,6 @@ def tagged_rows(result: Result) -> int:
     return int(count) if verb in ("INSERT", "UPDATE", "DELETE", "MERGE", "REPLACE") else 0
 
 
-def count_of(rows: int, exact: bool = True) -> str:
-    return f"{'' if exact else 'about '}{rows} row{'' if rows == 1 else 's'}"
-
-
 def sample(images: TableImages, change: Change) -> Result | None:
     """A few of the rows. Each starts with a label that says what becomes of it."""
     columns, (pairs, others) = images.layout.columns, _labelled(images, change)

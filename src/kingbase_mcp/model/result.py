@@ -93,3 +93,7 @@ class Result:
             return self
         rows = list(zip(*(map(itemgetter(at), self.rows) for at in kept), strict=True))
         return Result([self.columns[at] for at in kept], rows, self.more)
+
+
+def count_of(rows: int, exact: bool = True) -> str:
+    return f"{'' if exact else 'about '}{rows} row{'' if rows == 1 else 's'}"

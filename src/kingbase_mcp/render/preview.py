@@ -7,9 +7,9 @@ from itertools import islice, pairwise, takewhile
 from operator import eq
 
 from kingbase_mcp.engines.base import FileRows, Write
-from kingbase_mcp.model.changes import SAMPLED_TABLES, Basis, Change, Effects, count_of
+from kingbase_mcp.model.changes import SAMPLED_TABLES, Basis, Change, Effects
 from kingbase_mcp.model.images import HAS_DDL, Undo
-from kingbase_mcp.model.result import Budget, Result, Row
+from kingbase_mcp.model.result import Budget, Result, Row, count_of
 from kingbase_mcp.render.table import as_table, notice_lines, table_lines, to_json, within
 from kingbase_mcp.sql.statements import as_script
 

@@ -2,8 +2,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from kingbase_mcp.model.changes import count_of
-from kingbase_mcp.model.result import Budget, ChartKind, Clipped
+from kingbase_mcp.model.result import Budget, ChartKind, Clipped, count_of
 from kingbase_mcp.settings.fields import AnyCase
 from kingbase_mcp.tools.base import Arguments, Call, Params, Reply, Schema, Sql, tool
 

@@ -6,8 +6,7 @@ from urllib.parse import quote
 from pydantic import Field
 
 from kingbase_mcp.errors import Failure, Refusal
-from kingbase_mcp.model.changes import count_of
-from kingbase_mcp.model.result import Budget, ChartKind, Result, Row, TypedColumns
+from kingbase_mcp.model.result import Budget, ChartKind, Result, Row, TypedColumns, count_of
 from kingbase_mcp.render.table import as_table
 from kingbase_mcp.settings.fields import AnyCase
 from kingbase_mcp.tools.base import Arguments, Call, NameText, Params, Reply, Schema, Sql, tool

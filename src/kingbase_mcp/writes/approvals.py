@@ -3,9 +3,10 @@
 import time
 from collections import Counter
 from itertools import takewhile
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from kingbase_mcp.writes.binding import PreviewedChanges
+if TYPE_CHECKING:  # Start-up has no use for it.
+    from kingbase_mcp.writes.binding import PreviewedChanges
 
 APPROVAL_SECONDS = 600
 MOST_APPROVALS = 10_000
@@ -13,7 +14,7 @@ MOST_APPROVALS = 10_000
 
 class _Pending(NamedTuple):
     made_at: float
-    promise: PreviewedChanges
+    promise: "PreviewedChanges"
     party: str
 
 
@@ -25,7 +26,7 @@ class Approvals:
         """Oldest first."""
         self._counts: Counter[str] = Counter()
 
-    def put(self, key: bytes, promise: PreviewedChanges, party: str = "") -> None:
+    def put(self, key: bytes, promise: "PreviewedChanges", party: str = "") -> None:
         if key in self._pending:
             self._remove(key)
         self._pending[key] = _Pending(time.perf_counter(), promise, party)
@@ -36,7 +37,7 @@ class Approvals:
         if len(self._pending) > MOST_APPROVALS:
             self._remove(self._first_to_go())
 
-    def take(self, key: bytes, asked_at: float) -> PreviewedChanges | None:
+    def take(self, key: bytes, asked_at: float) -> "PreviewedChanges | None":
         """A call cannot confirm a preview made after it arrived, which its sender has not seen."""
         if key not in self._pending or self._pending[key].made_at > asked_at:
             return None

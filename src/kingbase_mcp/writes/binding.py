@@ -6,7 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Self
 
-from kingbase_mcp.model.changes import Basis, Change, Effects, count_of
+from kingbase_mcp.model.changes import Basis, Change, Effects
+from kingbase_mcp.model.result import count_of
 
 TOLERANCE = 10
 """One row in this many may be a surprise, so that a write on a busy table still goes through."""

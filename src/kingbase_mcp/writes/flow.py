@@ -9,8 +9,9 @@ from kingbase_mcp.access import Mode
 from kingbase_mcp.engines.base import Checked, Terms, Write
 from kingbase_mcp.engines.writing import failing_statement_named
 from kingbase_mcp.errors import DatabaseError, Failure, Refusal, Unavailable
-from kingbase_mcp.model.changes import Basis, Effects, count_of, far_over
+from kingbase_mcp.model.changes import Basis, Effects, far_over
 from kingbase_mcp.model.images import Undo
+from kingbase_mcp.model.result import count_of
 from kingbase_mcp.render.preview import outcome_text, preview_text, question_text
 from kingbase_mcp.settings.server import StateSettings
 from kingbase_mcp.sql.commands import WRITES

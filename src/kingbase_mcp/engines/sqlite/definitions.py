@@ -10,7 +10,8 @@ from kingbase_mcp.engines.sqlite.errors import unless_unreadable
 from kingbase_mcp.engines.sqlite.relations import COUNTED_ROWS, Estimator, Relation
 from kingbase_mcp.engines.writing import ALONE
 from kingbase_mcp.errors import DatabaseError, Refusal
-from kingbase_mcp.model.changes import Change, Effects, count_of
+from kingbase_mcp.model.changes import Change, Effects
+from kingbase_mcp.model.result import count_of
 from kingbase_mcp.sql.lexer import name_of, tokenize
 from kingbase_mcp.sql.quoting import quote_name, show_name
 from kingbase_mcp.sql.statements import Statement

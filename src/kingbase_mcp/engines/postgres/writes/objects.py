@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from kingbase_mcp.engines.postgres.wire.protocol import Step
 from kingbase_mcp.engines.postgres.writes.transaction import Transaction, together
-from kingbase_mcp.model.changes import count_of
+from kingbase_mcp.model.result import count_of
 from kingbase_mcp.sql.tree import Span
 
 COUNTED_ROWS = 1_000_000

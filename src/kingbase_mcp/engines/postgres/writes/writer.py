@@ -23,9 +23,9 @@ from kingbase_mcp.engines.postgres.writes.transaction import COMMIT, Transaction
 from kingbase_mcp.engines.undo import was_committed
 from kingbase_mcp.engines.writing import ALONE, DDL_TIMEOUT_ADVICE, is_definition, require_single_statement
 from kingbase_mcp.errors import DatabaseError, Failure, FarTooLarge
-from kingbase_mcp.model.changes import Basis, Effects, count_of
+from kingbase_mcp.model.changes import Basis, Effects
 from kingbase_mcp.model.images import HAS_DDL, Recording, Undo
-from kingbase_mcp.model.result import Budget, Result
+from kingbase_mcp.model.result import Budget, Result, count_of
 
 NEEDS_NO_TRANSACTION, CANCELLED = "25001", "57014"
 OUTCOME = "SELECT txid_status(CAST($1 AS int8))"
