@@ -169,6 +169,22 @@ def test_a_write_is_previewed_with_masks_and_undone_exactly(client):
     assert client.value(row) == before
 
 
+def test_a_write_assigns_its_own_column_of_a_protected_name(client):
+    sql = "UPDATE orders SET payroll = 1, phone = {} FROM staff s WHERE s.id = orders.id"
+    assert "6 updated" in client.ok("kb_execute", sql=sql.format("s.login"))
+    assert "staff.phone" in client.error("kb_execute", sql=sql.format("s.phone"))
+
+
+def test_a_script_keeps_its_wrappers_and_settings(client):
+    script = "BEGIN; UPDATE dept SET title = 'x' -- all\n; DELETE FROM orders; COMMIT"
+    assert "6 deleted" in client.ok("kb_execute", sql=script)
+    if not client.on_sqlite:
+        zone = "SET timezone = 'Asia/Tokyo'; "
+        assert client.rows(zone + "SELECT current_setting('timezone')") == [["Asia/Tokyo"]]
+        assert "AT TIME ZONE" in client.error("kb_query", sql=zone + "SELECT phone FROM staff")
+        assert "data policy" in client.error("kb_query", sql="SET search_path = public; TABLE dept")
+
+
 def test_an_undo_names_no_masked_key(client):
     _, outcome = commit(client, sql="UPDATE cards SET note = 'a' WHERE staff_id = 1")
     client.run("UPDATE cards SET note = 'b' WHERE staff_id = 1")

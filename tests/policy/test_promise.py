@@ -133,6 +133,7 @@ SELECT 1 WHERE EXISTS (SELECT * FROM visits INTERSECT SELECT 1, 'secret1')
 SELECT 1 WHERE EXISTS (SELECT * FROM staff WHERE phone > '1385')
 SELECT phone, 1 AS as FROM staff; WITH update AS (SELECT 1) SELECT phone FROM update set, staff
 SELECT last_value FROM audit_serial_id_seq; SELECT * FROM score_numbers
+UPDATE orders SET payroll = 1, phone = phone FROM staff
 SELECT phone.phone FROM staff phone ORDER BY id
 SELECT * FROM dbstat; PRAGMA integrity_check; SELECT count(*) FROM payroll; SELECT count(*) FROM rich
 UPDATE staff SET age = -1; UPDATE staff SET age = 30 WHERE id = 1
@@ -237,8 +238,11 @@ def test_the_order_of_rows_shows_no_rank(pair, sql):
 
 def test_nor_does_the_order_of_other_replies(pair):
     pair.same("kb_query", sql="SELECT lowest()")
+    pair.same("kb_query", sql="SET enable_bitmapscan = off; SELECT id FROM staff WHERE bonus = 1")
     pair.same("kb_query", sql="SELECT id FROM staff INDEXED BY staff_phone")
-    pair.same("kb_table_data", table="ranks")
+    for table in "ranks", "first_paid":
+        pair.same("kb_table_data", table=table)
+        pair.same("kb_table_stats", table=table)
     for sql in (
         "UPDATE staff SET age = 50 WHERE bonus = 1",
         "DELETE FROM ranks",

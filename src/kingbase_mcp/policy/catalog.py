@@ -21,7 +21,8 @@ from kingbase_mcp.model.schema import (
 from kingbase_mcp.policy.closed import closed
 from kingbase_mcp.policy.enforcer import Enforcer
 from kingbase_mcp.policy.protection import Protections
-from kingbase_mcp.policy.reach import Reach
+from kingbase_mcp.policy.reach import WITHHELD, Reach, refusal
+from kingbase_mcp.policy.schema import Relation
 
 EVERYTHING = Budget(rows=2**31 - 2, characters=maxsize)
 
@@ -83,6 +84,7 @@ class ScopedCatalog(Catalog):
             return None
         for relation in protections.schema.along(found.name, [found.schema]):
             Reach(protections).read(relation)
+            _require_unranked(relation, protections)
         found.columns.rows = [row for row in found.columns.rows if row[0] not in protection.columns]
         if masked := [column for column, how in protection.columns.items() if how != "hide"]:
             found.basis = (
@@ -110,6 +112,17 @@ class ScopedCatalog(Catalog):
     async def routines(self, name: Name) -> list[Routine]:
         found, protections = await self._catalog.routines(name), await self._enforcer.protections()
         return [each for each in found if not protections.tells_of_hidden(each.source)]
+
+
+def _require_unranked(relation: Relation, protections: Protections) -> None:
+    """Values that are equally common are listed as they were met. Only SQLite samples with a query."""
+    on_sqlite = protections.schema.syntax.family == "sqlite"
+    for own in map(protections.of, protections.tables_under(relation)):
+        if own.is_ranked or (
+            on_sqlite and (own.lookups_rank if relation.kind == "view" else own.samples_rank)
+        ):
+            does = f"would show the order of {WITHHELD}"
+            raise refusal(f"A sample of {relation.name}", does, "Count its values with kb_query.")
 
 
 def _is_open(table: Name, column: str, protections: Protections) -> bool:

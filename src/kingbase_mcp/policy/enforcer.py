@@ -16,7 +16,7 @@ from kingbase_mcp.policy.reach import Reach
 from kingbase_mcp.policy.rewrite import Rewrite
 from kingbase_mcp.policy.rules import Policy, Treatment
 from kingbase_mcp.policy.schema import Schema
-from kingbase_mcp.sql.statements import parse
+from kingbase_mcp.sql.statements import parse_script
 
 
 @dataclass(slots=True, kw_only=True)
@@ -81,7 +81,7 @@ class Enforcer:
         protections: Protections,
         sorts: bool = False,
     ) -> Cleared:
-        statements = await in_thread_if_large(len(sql), lambda: parse(sql, protections.schema.syntax))
+        statements = await in_thread_if_large(len(sql), lambda: parse_script(sql, protections.schema.syntax))
         _require_rows_only(*((each.level, each.cause) for each in statements))
         path, reach = await self.backend.path(schema), Reach(protections)
         rewrite = await in_thread_if_large(
@@ -97,7 +97,9 @@ class Enforcer:
         _require_rows_only((inner.level, inner.cause))
 
         def blank() -> str:
-            return Rewrite(protections, lambda *_: "NULL", statements, path, Reach(protections), sorts).sql
+            return Rewrite(protections, lambda *_: "NULL", statements, path, Reach(protections), sorts).texts[
+                0
+            ]
 
         if not inner.level and len(statements) == 1:
             await self.backend.confirm(inner, protections, reach.names, blank)

@@ -35,6 +35,8 @@ class Protection:
     """The rows lie in such an order."""
     lookups_rank: bool = False
     """Rows that are found by other columns may come in such an order."""
+    samples_rank: bool = False
+    """One such index holds all the other columns, so any scan may use it."""
 
     def __bool__(self) -> bool:
         return bool(self.hidden or self.blocked or self.columns or self.expands)
@@ -185,6 +187,8 @@ class Protections:
                 if source is view and scan.cte_of(mention) is not None:
                     continue
                 theirs = self.of(source)
+                if view.kind == "stored view":
+                    found.is_ranked |= any(self.of(each).lookups_rank for each in self.tables_under(source))
                 found.hidden |= theirs.hidden
                 found.blocked = found.blocked or (theirs.blocked and f"it reads {source.name}")
                 expands, shapes_rows = expands or theirs.expands, shapes_rows or theirs.shapes_rows
@@ -220,12 +224,13 @@ class Protections:
 def _find_ranking(relation: Relation, found: Protection) -> None:
     protected = set(map(fold, found.columns))
     others = set(map(fold, relation.columns)) - protected
-    found.is_ranked = not protected.isdisjoint(names_in(relation.stored_by))
+    found.is_ranked |= not protected.isdisjoint(names_in(relation.stored_by))
     found.lookups_rank = found.is_ranked or not protected.isdisjoint(names_in(relation.key))
     for index, definition in relation.indexes.items():
         if (names := names_in(definition)) & protected:
             found.ranking.add(index)
             found.lookups_rank |= bool(names & others)
+            found.samples_rank |= others <= names
 
 
 def _select_list(scan: Scan, count: int) -> list[Span]:

@@ -5,6 +5,7 @@ A hidden relation gets a name that nothing has, and the database then fails just
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from secrets import token_hex
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from kingbase_mcp.policy.scan import ROWID, WRITES, Mention, Scan
 from kingbase_mcp.policy.schema import Relation, fold
 from kingbase_mcp.sql.lexer import SPACE, STRING, other_readings
 from kingbase_mcp.sql.quoting import quote_name
-from kingbase_mcp.sql.statements import Statement
+from kingbase_mcp.sql.statements import Statement, as_script
 
 MaskSql = Callable[[str, Treatment], str]
 
@@ -63,7 +64,9 @@ class Rewrite:
             _edited(each.text, edits).rstrip(SPACE)
             for each, edits in zip(statements, self._edits, strict=True)
         ]
-        self.sql = "\n;".join(self.texts)
+        # The line break ends any comment.
+        edited = (replace(each, text=f"{text}\n") for each, text in zip(statements, self.texts, strict=True))
+        self.sql = as_script(edited).rstrip(SPACE)
         self.withholds = bool(self._renamed or self._substitutes)
 
     @property
@@ -112,6 +115,12 @@ class Rewrite:
         is_write = bool(statement.level) or any(mention.lead in WRITES for mention in scan.mentions)
         edits = self._shadows(scan)
         edits += self._code(scan, is_write=is_write, in_view=False) + self._row_types(scan)
+        if "search_path" in statement.settings:
+            raise refusal(
+                "SET search_path", "is refused under a data policy", "Give the schema as an argument."
+            )
+        if "timezone" in statement.settings and self._substitutes:
+            raise refusal("SET timezone", "would change what a mask shows of a time", "Use AT TIME ZONE.")
         if statement.verb == "EXPLAIN" and "verbose" in scan.places and self._hidden_columns:
             raise refusal("EXPLAIN VERBOSE", f"lists {WITHHELD}", "Leave VERBOSE out.")
         shifted = {Edit(start - statement.start, end - statement.start, text) for start, end, text in edits}

@@ -109,6 +109,7 @@ class Scan(Tree):
                 for at in self.places.get(spelling, ())
                 if at not in own
                 and at not in self._naming
+                and not (mention.lead == "FROM" and at in self._targets)
                 and fold(self.qualifier(at)) in ("", *labels)
                 and not (spelling in labels and self.key(at + 1) == "." and mention.lead == "FROM")
             ]
@@ -193,6 +194,17 @@ class Scan(Tree):
             and self.key(each.start) not in _RESERVED | _CLAUSES
             for at in self._tokens_of(each)
         }
+
+    @cached_property
+    def _targets(self) -> set[int]:
+        """The tokens that surely name a column which is assigned, and so belongs to the write's own table."""
+        found = set()
+        for at, token in enumerate(self.tokens):
+            if token.key == "SET" and self.name(at + 1) and self.key(at + 2) == "=":
+                rest = self.span(at + 1, self.closer(self.opener(at)))
+                items = rest.before("FROM", "WHERE", "RETURNING", "ORDER", "LIMIT", "[", ";").split(",")
+                found |= {item.start for item in items if self.key(item.start + 1) == "="}
+        return found
 
     def _tokens_of(self, mention: Mention) -> set[int]:
         return {
