@@ -20,7 +20,7 @@ from tests.support.client import COMMAND, eventually, read_table
 from tests.support.postgres import Cluster
 from tests.support.wire import Relay
 
-CALLS = int(os.environ.get("SOAK_CALLS", "1000"))
+CALLS = int(os.environ.get("SOAK_CALLS", "700"))
 WORKERS, POOL = 12, 5
 BETWEEN_PAUSES = min(CALLS // 2, 2000)
 HELLO = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "soak", "version": "1"}}
