@@ -114,3 +114,13 @@ def test_a_script_may_be_a_file(lite, tmp_path):
             file.write_text("DROP TABLE 新", encoding)
             assert "UTF-8" in client.error(DDL, sql="1.sql")
     assert (lite.count("items"), lite.count("新")) == (100, 0)
+
+
+def test_a_name_that_the_server_cuts_short_hides_nothing_from_the_guard(pg):
+    schema = "a" * 63
+    pg.run(f"""CREATE SCHEMA {schema};
+        CREATE FUNCTION {schema}.f() RETURNS text LANGUAGE sql AS $$SELECT pg_read_file('PG_VERSION')$$;
+        CREATE VIEW {schema}.v AS SELECT rolpassword FROM pg_authid""")
+    with pg.serve() as client:
+        for query, cause in {"SELECT f()": "pg_read_file", "SELECT * FROM v": "pg_authid"}.items():
+            assert cause in client.error("kb_query", sql=f"SET search_path = {schema}b; {query}")

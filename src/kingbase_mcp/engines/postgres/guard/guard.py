@@ -13,7 +13,7 @@ from kingbase_mcp.engines.postgres.database import Postgres, PostgresChecked, ca
 from kingbase_mcp.engines.postgres.dialect import Dialect
 from kingbase_mcp.engines.postgres.guard.bodies import read_block, read_body
 from kingbase_mcp.engines.postgres.guard.catalogs import Shadows, catalog_names
-from kingbase_mcp.engines.postgres.guard.code import Code, Mention, Use
+from kingbase_mcp.engines.postgres.guard.code import Code, Mention, Use, may_be_cut
 from kingbase_mcp.engines.postgres.guard.credentials import Credentials, Risk, mask_result
 from kingbase_mcp.engines.postgres.guard.inventory import Inventory, Key
 from kingbase_mcp.engines.postgres.guard.judge import Judge
@@ -149,7 +149,8 @@ class Guard:
         plans_only = alone and checked.statements[0].plans_only
         judge = Judge(lookups.routines, dialect, self._allowed, checked.params, shadowed, plans_only)
         # Where the catalog is not searched first, or the path may be changed on the way, every schema counts.
-        is_plain = alone and set(path).isdisjoint(dialect.catalog_schemas)
+        # So it does where the server may cut a long name down to that of another schema.
+        is_plain = alone and set(path).isdisjoint(dialect.catalog_schemas) and not any(map(may_be_cut, path))
         running = [code for code in codes if code.key(0) not in _ONLY_NAMING]
         schemas = (*dialect.catalog_schemas, *path) if is_plain else None
         verdict = await judge.follow(running, schemas, _size(checked))
