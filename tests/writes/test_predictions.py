@@ -96,3 +96,25 @@ def test_what_would_outlast_a_rollback_is_not_tried(pg, sql):
     bump = "CREATE FUNCTION bump() RETURNS int8 LANGUAGE sql AS $$SELECT setval('s', 50)$$;"
     assert "no trial run" in preview(pg, sql.format(bump), DDL)
     assert pg.value("SELECT nextval('s')") == "1"
+
+
+def test_a_trial_of_ddl_leaves_sequences_alone(pg):
+    pg.run("""CREATE SEQUENCE s; CREATE VIEW ids AS SELECT nextval('s');
+        CREATE FUNCTION next_id() RETURNS bigint LANGUAGE sql AS $$SELECT nextval('s')$$;
+        CREATE FUNCTION early() RETURNS bigint LANGUAGE plpgsql AS 'BEGIN RETURN late(); END';
+        CREATE DOMAIN id AS bigint DEFAULT nextval('s'); CREATE DOMAIN low AS int CHECK (VALUE < next_id());
+        CREATE TABLE checked (a int CHECK (a < next_id())); INSERT INTO checked VALUES (0)""")
+    with pg.serve() as client:
+        for sql in (
+            "ALTER TABLE items ADD n int DEFAULT next_id()",
+            "ALTER TABLE items ADD n id",
+            "ALTER TABLE items ADD n id; UPDATE items SET stock = 1",
+            "ALTER TABLE items ALTER stock TYPE low",
+            "ALTER TABLE checked ALTER a TYPE bigint",
+            "CREATE TABLE copied AS SELECT * FROM ids",
+            "CREATE DOMAIN fresh AS int DEFAULT nextval('s'); ALTER TABLE items ADD n fresh",
+            """CREATE FUNCTION late() RETURNS bigint LANGUAGE sql AS $$SELECT setval('s', 9)$$;
+            ALTER TABLE items ADD n int DEFAULT early()""",
+        ):
+            assert "no trial run" in client.ok(DDL, sql=sql), sql
+            assert pg.value("SELECT last_value FROM s") == "1", sql

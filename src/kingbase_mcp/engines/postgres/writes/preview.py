@@ -13,6 +13,7 @@ from kingbase_mcp.engines.postgres.writes.losses import Losses, destroys, losses
 from kingbase_mcp.engines.postgres.writes.reach import Event, Reach, Route, Target, find_reach
 from kingbase_mcp.engines.postgres.writes.recording import enter_recording
 from kingbase_mcp.engines.postgres.writes.rehearsal import (
+    RUNS_CODE,
     Rehearsal,
     is_rehearsable,
     leaves_new_code_idle,
@@ -73,6 +74,7 @@ async def preview(
     # The guard needs a connection too, and the pool may have only one.
     obstacle = await _obstacle(guard, checked, found.reach, tx.dialect.syntax)
     rehearsal = await _rehearsal(database, checked, obstacle)
+    obstacle = RUNS_CODE if rehearsal.stopped is RUNS_CODE else obstacle
     raise_errors(errors, statements)
     notes = _flat(described if rehearsal.stopped else rehearsal.notes)
     is_settled = not rehearsal.stopped and all(map(is_definition, statements))

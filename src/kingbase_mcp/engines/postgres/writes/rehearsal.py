@@ -24,6 +24,18 @@ from kingbase_mcp.sql.subjects import ROUTINES, on_existing_tables, subject_of
 
 LOCK_WAIT_MS, STATEMENT_MS = 100, 500
 SLOW = "it would hold its locks too long"
+RUNS_CODE = "it would run a function, view or domain that may use up values of a sequence"
+# DDL has no plan that shows what it calls, so these go by name. Compiled functions are the guard's to judge.
+NAMED_CODE = """
+SELECT 1 FROM pg_proc WHERE oid >= 16384 AND probin IS NULL AND proname = ANY(CAST($1 AS _name))
+UNION ALL SELECT 1 FROM pg_type y WHERE typname = ANY(CAST($2 AS _name)) AND typtype = 'd'
+  AND strpos(typdefaultbin, 'funcid') > 0
+UNION ALL SELECT 1 FROM pg_class WHERE relname = ANY(CAST($2 AS _name)) AND relkind = 'v'
+UNION ALL SELECT 1 FROM pg_constraint k JOIN pg_proc p ON p.oid >= 16384 AND p.provolatile = 'v'
+  AND strpos(k.conbin, concat(':funcid ', p.oid, ' ')) > 0
+WHERE k.contypid <> 0 AND k.contypid IN (SELECT oid FROM pg_type WHERE typname = ANY(CAST($2 AS _name)))
+  OR $3 AND k.conrelid IN (SELECT oid FROM pg_class WHERE relname = ANY(CAST($2 AS _name)))
+"""
 _STOPPED = {
     "55P03": "a table that it needs is in use",
     "40P01": "a table that it needs is in use",
@@ -93,10 +105,20 @@ def _fills(statement: Statement) -> bool:
     return is_filled and not statement.span().has("WITH NO DATA")
 
 
+async def _runs_code(tx: Transaction, statement: Statement) -> bool:
+    """Whether it works out values for rows with users' code. A rollback takes no nextval() back."""
+    words = statement.span()
+    if not (_fills(statement) or (statement.verb == "ALTER" and words.has("ADD", "TYPE"))):
+        return False
+    code = References.in_statement(statement)
+    return bool(await tx.fetch(NAMED_CODE, list(code.calls), list(code.names), bool(words.has("TYPE"))))
+
+
 async def rehearse(database: Postgres, checked: PostgresChecked) -> Rehearsal:
     """Raises the errors of its statements."""
     rehearsal, errors = Rehearsal(), list[tuple[Statement, DatabaseError]]()
     statements, limit_ms = checked.statements, database.settings.lock_timeout_ms
+    adds_rows = any(not is_definition(each) or _fills(each) for each in statements)
     async with transaction(database, checked, 2 * limit_ms) as tx:
         tx.connection.needs_reset = tx.connection.tainted = True
         await tx.run(tx.as_ourselves(), tx.own(LOWER_LIMIT, "lock_timeout", LOCK_WAIT_MS))
@@ -104,11 +126,14 @@ async def rehearse(database: Postgres, checked: PostgresChecked) -> Rehearsal:
             async with asyncio.timeout(limit_ms / 1000):
                 await (reverser := Reverser(tx)).look(lock=False)
                 for statement, is_old in zip(statements, on_existing_tables(statements), strict=True):
+                    if (is_old or adds_rows) and await _runs_code(tx, statement):
+                        rehearsal.stopped = RUNS_CODE
+                        break
                     if error := await _rehearse(tx, statement, is_old and not errors, rehearsal):
                         errors.append((statement, error))
                     if len(errors) == MOST_ERRORS:
                         break
-                rehearsal.reversal = None if errors else await reverser.reversal()
+                rehearsal.reversal = None if errors or rehearsal.stopped else await reverser.reversal()
         except TimeoutError:
             rehearsal.stopped = SLOW
         except DatabaseError as error:
