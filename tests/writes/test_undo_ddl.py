@@ -102,3 +102,35 @@ def test_a_drop_that_cascades_promises_nothing(shop):
     with shop.serve() as client:
         assert "It cannot be undone" in client.ok(DDL, sql=sql)
         assert "kb_undo" not in confirm(client, sql, DDL).text
+
+
+def test_a_column_comes_back_with_its_nulls_and_fires_no_trigger(pg):
+    pg.run("""CREATE TABLE t (id int PRIMARY KEY, edits int, v int DEFAULT 5);
+        INSERT INTO t VALUES (1, 0, NULL), (2, 0, 3);
+        CREATE TABLE blank (id int PRIMARY KEY, v int DEFAULT 5); INSERT INTO blank VALUES (1, NULL);
+        CREATE FUNCTION edit() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.edits = 1; RETURN NEW; END';
+        CREATE TRIGGER edit BEFORE UPDATE ON t FOR EACH ROW EXECUTE PROCEDURE edit()""")
+    before = dump(pg.database), pg.contents()
+    with pg.serve() as client:
+        for table in "t", "blank":
+            undo(client, commit(client, f"ALTER TABLE {table} DROP v", DDL))
+    assert (dump(pg.database), pg.contents()) == before
+
+
+def test_no_undo_is_promised_that_would_bring_back_something_else(shop):
+    if shop.is_sqlite:
+        shop.run("""INSERT INTO orders VALUES (9, 99, 0);
+            CREATE TRIGGER edit AFTER UPDATE ON customers BEGIN UPDATE items SET stock = 1; END""")
+        cases = ["DROP TABLE orders", "ALTER TABLE customers DROP tier"]
+    else:
+        shop.run("""CREATE DOMAIN five AS int DEFAULT 5; ALTER TABLE customers ADD n five;
+            ALTER DEFAULT PRIVILEGES GRANT SELECT ON TABLES TO PUBLIC; CREATE TABLE open (a int);
+            CREATE TABLE sent (a int)""")
+        cases = ["DROP TABLE items", "ALTER TABLE customers DROP n"]
+        if shop.value("SELECT to_regclass('pg_publication')"):
+            shop.run("CREATE PUBLICATION p FOR TABLE sent")
+            cases.append("DROP TABLE sent")
+    with shop.serve() as client:
+        for sql in cases:
+            assert "It cannot be undone" in client.ok(DDL, sql=sql), sql
+        assert "It can be undone" in client.ok(DDL, sql=f"DROP TABLE {'items' if shop.is_sqlite else 'open'}")

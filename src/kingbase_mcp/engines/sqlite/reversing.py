@@ -2,6 +2,7 @@
 
 import sqlite3
 from collections.abc import Sequence
+from itertools import takewhile
 from math import isinf
 
 from kingbase_mcp.engines.sqlite.ddl import span_of
@@ -23,6 +24,7 @@ from kingbase_mcp.sql.statements import Statement
 from kingbase_mcp.sql.syntax import SQLITE
 
 _PARTS = "SELECT sql FROM sqlite_master WHERE tbl_name = ? COLLATE NOCASE AND type <> 'table' AND sql NOTNULL"
+_ORPHANS = "SELECT 1 FROM pragma_foreign_key_check(?) LIMIT 1"
 _COUNTER = "SELECT seq FROM sqlite_sequence WHERE name = ?"
 
 
@@ -45,7 +47,8 @@ def reversal_of(connection: sqlite3.Connection, statements: Sequence[Statement])
         rows = read_images(
             connection, f"SELECT {layout.selected('t')} FROM {layout.source} t LIMIT {most + 1}"
         )
-        if layout.obstacle or len(rows) > most:
+        # A row without its parent could not be inserted again.
+        if layout.obstacle or len(rows) > most or connection.execute(_ORPHANS, [table.name]).fetchall():
             return None
         if column:
             steps = _column_steps(connection, layout, table.sql, column, rows)
@@ -77,6 +80,9 @@ def _column_steps(
     at = next((at for at, name in enumerate(layout.columns) if name.lower() == column.lower()), None)
     if at is None or not layout.key or any(row.values[key] is None for row in rows for key in layout.key):
         return []
+    # Putting the values back would fire it, and it could skip a row or overwrite other columns.
+    if any(_fires_on_update(part) for (part,) in connection.execute(_PARTS, [layout.id]).fetchall()):
+        return []
     definition = span_of(sql).find("(").inside.split(",")[at]
     default = definition.after("DEFAULT")
     # ADD COLUMN takes none of these, or checks the default before the values are back.
@@ -98,6 +104,10 @@ def _column_steps(
         f"WHERE {' AND '.join(tests)}"
     )
     return [f"ALTER TABLE {layout.source} ADD COLUMN {definition.source(sql)}", *[update] * bool(rows)]
+
+
+def _fires_on_update(sql: str) -> bool:
+    return "UPDATE" in takewhile(lambda key: key != "ON", (token.key for token in span_of(sql).tokens))
 
 
 def _row(connection: sqlite3.Connection, row: RowImage, positions: Sequence[int], with_rowid: bool) -> str:

@@ -30,6 +30,37 @@ SEQUENCES = """
 SELECT CAST(s.oid AS regclass) FROM pg_depend d JOIN pg_class s ON s.tableoid = d.classid AND s.oid = d.objid
 WHERE d.refclassid = s.tableoid AND d.refobjid = $1 AND s.relkind = 'S' AND d.deptype IN ('a', 'i')
 """
+UPDATE_TRIGGERS = """
+SELECT tgname, tgenabled FROM pg_trigger
+WHERE tgrelid = $1 AND NOT tgisinternal AND tgenabled IN ('O', 'A') AND tgtype & 16 <> 0
+"""
+TYPE_HAS_DEFAULT = """
+SELECT 1 FROM pg_attribute a JOIN pg_type y ON y.oid = a.atttypid
+WHERE a.attrelid = $1 AND a.attname = $2 AND y.typdefault IS NOT NULL
+"""
+# What a script would not put back, and the rights that default privileges would add to what it creates.
+WOULD_DIFFER = """
+WITH named AS (
+  SELECT c.tableoid AS class, c.oid AS id, n.oid AS home, 'r' AS kind,
+    coalesce(relacl, acldefault('r', relowner)) AS acl
+  FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace WHERE nspname = $1 AND relname = $2
+  UNION ALL SELECT p.tableoid, p.oid, n.oid, 'f', coalesce(proacl, acldefault('f', proowner))
+  FROM pg_proc p JOIN pg_namespace n ON n.oid = pronamespace WHERE nspname = $1 AND proname = $2
+), parts AS (
+  SELECT d.classid, d.objid FROM named JOIN pg_depend d ON (d.refclassid, d.refobjid) = (class, id)
+), created AS (
+  SELECT home, kind, acl FROM named
+  UNION ALL SELECT relnamespace, 'S', coalesce(relacl, acldefault('s', relowner))
+  FROM parts JOIN pg_class s ON (s.tableoid, s.oid) = (classid, objid) AND relkind = 'S'
+)
+SELECT 1 FROM parts WHERE strpos(CAST(CAST(classid AS regclass) AS text), 'publication') > 0
+UNION ALL SELECT 1 FROM named JOIN pg_seclabel ON (classoid, objoid) = (class, id)
+UNION ALL SELECT 1 FROM created JOIN pg_default_acl
+  ON defaclnamespace IN (0, home) AND CAST(defaclobjtype AS text) = kind, aclexplode(defaclacl) given
+WHERE pg_get_userbyid(defaclrole) = current_user AND given.grantee <> defaclrole AND NOT EXISTS (
+  SELECT 1 FROM aclexplode(acl) held WHERE held.is_grantable >= given.is_grantable
+    AND (held.grantee, held.privilege_type) = (given.grantee, given.privilege_type))
+"""
 _HOLD_ROWS = ("table", "column", "sequence")
 """What is created before the rows go in. Keys, triggers and policies come after them."""
 
@@ -55,7 +86,9 @@ class Reverser:
         else:
             name = await self._home_of(subject)
         with suppress(DatabaseError):  # The DDL may still run, without an undo.
-            if name and (before := await self._read(name)).objects:
+            if not name or (not self._column and await self._tx.fetch(WOULD_DIFFER, *name)):
+                return
+            if (before := await self._read(name)).objects:
                 self._before = name, before
 
     async def reversal(self) -> Reversal | None:
@@ -75,7 +108,7 @@ class Reverser:
         if fingerprint(before) == (left := fingerprint(after)):
             return None
         bare = [_nullable(each) if self._column else each for each in gone if each.kind in _HOLD_ROWS]
-        between = replace(after, objects=[*after.objects, *bare]) if self._refill else after
+        between = replace(after, objects=[*after.objects, *bare]) if self._refill or self._column else after
         steps: list[str | Transition] = [
             Transition(after, between),
             *self._refill,
@@ -110,11 +143,25 @@ class Reverser:
                 self._refill = [*self._insert(part, own), *await self._sequence_values(oid)]
             except DatabaseError:  # The account may not read a sequence.
                 return None
+        elif await tx.fetch(TYPE_HAS_DEFAULT, oid, self._column):  # It would take the place of each NULL.
+            return None
         elif own:
             if not layout.key or layout.columns.index(self._column) in layout.key:
                 return None
-            self._refill = [self._update(part, own)]
+            self._refill = await self._without_triggers(oid, part, self._update(part, own))
         return Name(part.schema, part.name)
+
+    async def _without_triggers(self, oid: str, part: Part, update: str) -> list[str]:
+        """The drop fired none, and one could skip a row or overwrite its other columns."""
+        steps = [update]
+        for name, state in await self._tx.fetch(UPDATE_TRIGGERS, oid):
+            alter, trigger = f"ALTER TABLE {part.table}", f"TRIGGER {self._tables.quote(name)}"
+            steps = [
+                f"{alter} DISABLE {trigger}",
+                *steps,
+                f"{alter} ENABLE {'ALWAYS ' * (state == 'A')}{trigger}",
+            ]
+        return steps
 
     def _insert(self, part: Part, rows: Sequence[RowImage]) -> list[str]:
         layout = part.layout
