@@ -134,3 +134,25 @@ def test_no_undo_is_promised_that_would_bring_back_something_else(shop):
         for sql in cases:
             assert "It cannot be undone" in client.ok(DDL, sql=sql), sql
         assert "It can be undone" in client.ok(DDL, sql=f"DROP TABLE {'items' if shop.is_sqlite else 'open'}")
+
+
+def test_the_preview_shows_that_some_values_have_no_row_to_go_to(shop):
+    with shop.serve() as client:
+        name = commit(client, "ALTER TABLE items DROP stock", DDL)
+        shop.run("UPDATE items SET id = 0 WHERE id = 1")
+        text = client.ok("kb_undo", id=name)
+    assert "99 updated" in text and "had values in 100 rows" in text
+
+
+def test_code_with_unqualified_names_does_not_stop_an_undo(pg):
+    pg.run("""CREATE FUNCTION stocked() RETURNS bigint LANGUAGE sql AS 'SELECT count(*) FROM items';
+        CREATE FUNCTION fits(n int) RETURNS bool LANGUAGE plpgsql AS 'BEGIN RETURN n < stocked(); END';
+        CREATE TABLE t (n int CHECK (fits(n))); INSERT INTO t VALUES (1)""")
+    before = dump(pg.database), pg.contents()
+    with pg.serve() as client:
+        for sql in (
+            "DROP TABLE t",
+            "CREATE OR REPLACE FUNCTION stocked() RETURNS int8 LANGUAGE sql AS 'SELECT 1::int8'",
+        ):
+            undo(client, commit(client, sql, DDL))
+    assert (dump(pg.database), pg.contents()) == before

@@ -27,6 +27,8 @@ class Reversal(NamedTuple):
     name: Name | None = None
     left: str = ""
     """The fingerprint of what the write left under that name, which an undo must still find there."""
+    by_key: bool = False
+    """They put values into the rows that have the old keys."""
 
 
 def exactly_named(found: Definitions, name: Name) -> Definitions:

@@ -156,6 +156,8 @@ class WriteFlow:
             effects.notes[:0] = [*gains(write.statements), *heading, *(f"- {line}" for line in summary)]
         call.rows = None if effects.basis is Basis.NONE else effects.rows
         call.relations.update(change.whole_table for change in effects.changes)
+        if isinstance(write, Checked) and write.undoes:
+            effects.notes += write.notes
         write_script(effects, call.engine)
         learned = self._broken_promises.pop(_key(call, write), "")
         effects.no_undo = await self._history.obstacle(effects) or learned

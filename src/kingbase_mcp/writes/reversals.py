@@ -6,6 +6,7 @@ from kingbase_mcp.migration.differences import compare
 from kingbase_mcp.migration.scripts import migration
 from kingbase_mcp.model.changes import Effects
 from kingbase_mcp.model.images import Undo
+from kingbase_mcp.model.result import count_of
 from kingbase_mcp.model.reversal import exactly_named, fingerprint
 from kingbase_mcp.model.schema import Name
 
@@ -24,6 +25,8 @@ def write_script(effects: Effects, engine: Engine) -> None:
         else:
             lines += migration(compare(step.wanted, step.present), step.present, engine.syntax)
     recording.script, effects.no_undo = "\n".join(lines), ""
+    if reversal.by_key:
+        recording.context["values"] = str(reversal.rows)
     if name := reversal.name:
         recording.context |= {"object schema": name.schema or "", "object": name.name, "left": reversal.left}
 
@@ -38,4 +41,9 @@ async def check_script(engine: Engine, undo: Undo) -> Checked:
             raise conflict(f"{name.name} has been created, altered or dropped since")
     checked = await engine.check(undo.recording.script)
     checked.undoes = undo.id
+    if values := int(context.get("values", 0)):
+        checked.notes = (
+            f"The column had values in {count_of(values)}, which are found by their key. "
+            "If fewer are updated, the other values are lost.",
+        )
     return checked

@@ -57,7 +57,9 @@ def reversal_of(connection: sqlite3.Connection, statements: Sequence[Statement])
     except (sqlite3.OperationalError, Refusal, TooLarge, _Inexact):
         return None
     # A stored definition may end in a line comment.
-    return Reversal([f"{step}\n" for step in steps], len(rows) + 2 * layout.has_sequence) if steps else None
+    ended = [f"{step}\n" for step in steps]
+    count = len(rows) + (0 if column else 2 * layout.has_sequence)
+    return Reversal(ended, count, by_key=bool(column)) if steps else None
 
 
 def _table_steps(connection: sqlite3.Connection, layout: SqliteLayout, rows: Sequence[RowImage]) -> list[str]:

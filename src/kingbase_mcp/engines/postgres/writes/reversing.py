@@ -114,7 +114,11 @@ class Reverser:
             *self._refill,
             Transition(between, before),
         ]
-        return Reversal(["SET search_path = ''", *steps], self._rows, name, left)
+        # The definitions qualify all but the catalog's names. The functions that checks call may not.
+        dialect = self._tx.dialect
+        path = *dialect.catalog_schemas, *(self._tx.checked.path_at(0, dialect) or dialect.search_path)
+        listed = ", ".join(quote_literal(schema, dialect.syntax) for schema in dict.fromkeys(path))
+        return Reversal([f"SET search_path = {listed}", *steps], self._rows, name, left, bool(self._column))
 
     async def _home_of(self, subject: Subject) -> Name | None:
         (name,) = subject.names
