@@ -1,9 +1,15 @@
 """Two databases that differ only in what POLICY withholds."""
 
+import io
+import logging
+import os
 import random
 import sqlite3
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, redirect_stderr, redirect_stdout
+from subprocess import CompletedProcess
+from unittest.mock import patch
 
+from kingbase_mcp.cli import main
 from tests.support.client import serve
 
 POLICY = """
@@ -105,6 +111,24 @@ ANALYZE;
 """
 
 
+def run_command(env, *arguments):
+    """In this process, since starting another takes longer than any of these commands."""
+    streams = [io.TextIOWrapper(io.BytesIO(), write_through=True) for _ in range(2)]
+    with (
+        patch.dict(os.environ, env),
+        patch("sys.argv", ["kingbase-mcp-server", *arguments]),
+        patch("gc.disable"),
+        patch("gc.freeze"),
+        patch("gc.set_threshold"),
+        patch.object(logging.root, "handlers", []),
+        patch.object(logging.root, "level", logging.root.level),
+        redirect_stdout(streams[0]),
+        redirect_stderr(streams[1]),
+    ):
+        status = main()
+    return CompletedProcess(arguments, status, *(stream.buffer.getvalue().decode() for stream in streams))
+
+
 def rows(seed):
     """What is withheld comes from `seed`, and the rest is always the same."""
     secret = random.Random(seed)
@@ -150,15 +174,15 @@ def shop(postgres, folder, seed, policy=POLICY, **env):
                 )
                 yield client
         return
-    is_old = int(postgres.value("SHOW server_version_num")) < 100000
-    script += ONLY_POSTGRES.format(secret=secret) + (NO_PARTITIONS if is_old else PARTITIONS)
+    version = int(postgres.value("SHOW server_version_num"))
+    script += ONLY_POSTGRES.format(secret=secret) + (NO_PARTITIONS if version < 100000 else PARTITIONS)
     script += (
         f"INSERT INTO visits_low VALUES (1, '{secret}'); ANALYZE staff; ANALYZE payroll; ANALYZE stored;"
     )
-    # So that the planner takes indexes even on tables this small.
-    script += (
-        "DO 'BEGIN EXECUTE format(''ALTER DATABASE %I SET enable_seqscan = off'', current_database()); END'"
-    )
+    # So that the planner takes indexes even on tables this small. Its costs would then set off JIT.
+    for setting in ["enable_seqscan"] + ["jit"] * (version >= 110000):
+        change = f"format('ALTER DATABASE %I SET {setting} = off', current_database())"
+        script += f"DO $$BEGIN EXECUTE {change}; END$$;"
     with postgres.scratch(script) as database, serve(database.env | env) as client:
         client.env, client.run, client.value, client.database = (
             database.env | env,

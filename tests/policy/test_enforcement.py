@@ -13,7 +13,7 @@ from kingbase_mcp.policy.closed import closed
 from kingbase_mcp.policy.masks import masked
 from kingbase_mcp.policy.rules import MASKS
 from kingbase_mcp.policy.scan import Scan
-from tests.policy.shop import POLICY, shop
+from tests.policy.shop import POLICY, run_command, shop
 from tests.support.client import COMMAND, serve
 from tests.support.wire import Relay
 
@@ -38,10 +38,6 @@ def rewrite(client):
 
 def commit(client, tool="kb_execute", **arguments):
     return client.ok(tool, **arguments), client.ok(tool, confirmed=True, **arguments)
-
-
-def command(client, *arguments):
-    return subprocess.run([*COMMAND, *arguments], env=client.env, capture_output=True, text=True, check=False)
 
 
 def test_wrappers_handle_their_whole_interface():
@@ -231,11 +227,17 @@ def test_an_edit_applies_from_the_next_call(client, rewrite):
 
 def test_the_commands_keep_to_it_and_tell_of_typos(client, rewrite):
     rewrite(POLICY.replace("hide = [", 'hide = ["*.stuff", '))
-    shown = command(client, "policy", "show").stdout
+    shown = run_command(client.env, "policy", "show").stdout
     for line in "payroll: hidden", "contacts.tel: masked (phone)", "*.stuff matches nothing":
         assert line in shown
-    assert "FAILED: *.stuff in [policies.default] matches nothing" in command(client, "check").stdout
-    exported = command(client, "export", "SELECT phone FROM staff WHERE id = 1", "-o", "-")
+    assert "FAILED: *.stuff in [policies.default] matches nothing" in run_command(client.env, "check").stdout
+    exported = subprocess.run(
+        [*COMMAND, "export", "SELECT phone FROM staff WHERE id = 1", "-o", "-"],
+        env=client.env,
+        capture_output=True,
+        text=True,
+        check=True,
+    )
     assert "138****5671" in exported.stdout
     assert "masked" in exported.stderr
 

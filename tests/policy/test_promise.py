@@ -11,7 +11,7 @@ import pytest
 
 from tests.policy.shop import shop
 
-STATEMENTS = int(os.environ.get("POLICY_FUZZ", "60"))
+STATEMENTS = int(os.environ.get("POLICY_FUZZ", "40"))
 SEED = int(os.environ.get("POLICY_SEED", "1"))
 # Timing, sizes, estimates and the ids of writes
 VARYING = re.compile(

@@ -1,13 +1,11 @@
-import os
 import sqlite3
-import subprocess
 from contextlib import closing
 
 import pytest
 
 from kingbase_mcp.policy.rules import read_policies
 from kingbase_mcp.policy.sensitive import by_comment, by_values
-from tests.support.client import COMMAND
+from tests.policy.shop import run_command
 from tests.support.kingbase import EDITIONS, kingbase
 
 VALUES = ("11010519491231002X", "4111 1111 1111 1111", "13812345678", "ann@example.org", "$2a$10$" + "x" * 53)
@@ -31,7 +29,7 @@ EXPECTED = {
 
 
 def command(env, *arguments):
-    done = subprocess.run([*COMMAND, *arguments], env=os.environ | env, capture_output=True, encoding="utf-8")
+    done = run_command(env, *arguments)
     assert done.returncode == 0, done.stdout + done.stderr
     assert not any(value in done.stdout + done.stderr for value in VALUES)
     return done.stdout
