@@ -175,8 +175,8 @@ def test_a_script_keeps_its_wrappers_and_settings(client):
     script = "BEGIN; UPDATE dept SET title = 'x' -- all\n; DELETE FROM orders; COMMIT"
     assert "6 deleted" in client.ok("kb_execute", sql=script)
     if not client.on_sqlite:
-        zone = "SET timezone = 'Asia/Tokyo'; "
-        assert client.rows(zone + "SELECT current_setting('timezone')") == [["Asia/Tokyo"]]
+        zone = "SET timezone = 'JST-9'; "
+        assert client.rows(zone + "SELECT current_setting('timezone')") == [["JST-9"]]
         assert "AT TIME ZONE" in client.error("kb_query", sql=zone + "SELECT phone FROM staff")
         assert "data policy" in client.error("kb_query", sql="SET search_path = public; TABLE dept")
 
