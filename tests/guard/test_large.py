@@ -36,7 +36,7 @@ def test_too_many_tokens_are_refused(monkeypatch):
 
 
 def test_other_calls_are_answered_meanwhile(superuser, monkeypatch):
-    started, answered, parse = threading.Event(), threading.Event(), guard.parse
+    started, answered, parse = threading.Event(), threading.Event(), guard.parse_script
 
     def held_up(sql, syntax):
         if "large" in sql:
@@ -44,7 +44,7 @@ def test_other_calls_are_answered_meanwhile(superuser, monkeypatch):
             assert answered.wait(10)
         return parse(sql, syntax)
 
-    monkeypatch.setattr(guard, "parse", held_up)
+    monkeypatch.setattr(guard, "parse_script", held_up)
     large = superuser.start("kb_query", sql=f"SELECT 7 IN ({NUMBERS}) AS large")
     assert started.wait(10)
     assert superuser.rows("SELECT 1") == [["1"]]
