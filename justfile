@@ -13,7 +13,7 @@ test-postgres versions="9.6 12 15 18" *arguments:
     trap 'rm -rf "$folder"' EXIT
     for version in {{ versions }}; do
         echo "PostgreSQL $version"
-        micromamba create --quiet --yes --prefix "$folder/$version" --channel conda-forge "postgresql=$version"
+        micromamba create --quiet --yes --prefix "$folder/$version" --channel conda-forge "postgresql=$version" tzdata
         PG_BIN="$folder/$version/bin" uv run pytest -n auto {{ arguments }}
     done
 
@@ -69,6 +69,10 @@ test-artefacts:
 # Time every tool through every interface: small, large or both
 bench *parts:
     uv run python -m benchmarks.tools {{ parts }}
+
+# Time previews, commits and undos on large tables and schemas
+bench-writes:
+    uv run python -m benchmarks.writes
 
 # Measure kb_search's recall, and its time and memory on 10,000 tables
 bench-search:

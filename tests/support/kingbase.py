@@ -54,7 +54,8 @@ EDITIONS = {
 VENDOR_OBJECTS = """
 CREATE SCHEMA sys; CREATE SCHEMA sysaudit; CREATE SCHEMA "SYS_HM"; CREATE SCHEMA dbms_sql; CREATE SCHEMA perf;
 CREATE TABLE sysaudit.rules (rule text);
-CREATE FUNCTION pg_catalog.kb_version() RETURNS text STABLE LANGUAGE sql AS $$SELECT text '{version}'$$;
+CREATE FUNCTION pg_catalog.kb_version() RETURNS text STABLE LANGUAGE sql
+  AS $$SELECT pg_catalog.text '{version}'$$;
 CREATE FUNCTION pg_catalog.nvl(anyelement, anyelement) RETURNS anyelement IMMUTABLE LANGUAGE sql
   AS 'SELECT coalesce($1, $2)';
 CREATE AGGREGATE pg_catalog.listagg(text) (sfunc = textcat, stype = text);
