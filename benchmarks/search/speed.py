@@ -33,7 +33,8 @@ def invent_tables():
         declared = f" REFERENCES {parent}" if number % 2 else ""
         columns = {"id": "int PRIMARY KEY", f"{parent}_id": f"int{declared}", f"{names[0]}_id": "int"}
         while len(columns) < COLUMNS:
-            columns["_".join(chance.sample(english, 2))] = "int"
+            # Quoted, since two words can make a keyword, such as session_user.
+            columns[f'"{"_".join(chance.sample(english, 2))}"'] = "int"
         described = [(column, kind, "".join(chance.sample(chinese, 2))) for column, kind in columns.items()]
         yield name, "".join(chance.sample(chinese, 3)) + "表", described
 
