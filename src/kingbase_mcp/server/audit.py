@@ -16,7 +16,7 @@ from kingbase_mcp.render.table import to_json
 from kingbase_mcp.server.streams import stderr
 from kingbase_mcp.settings.server import ServerSettings
 from kingbase_mcp.sql.redaction import MASK, concerns_credentials, mask_secrets, redact
-from kingbase_mcp.sql.relations import relations_in, show_relation
+from kingbase_mcp.sql.relations import show_relation
 from kingbase_mcp.tools.base import MAX_NAME_CHARACTERS, Call
 
 FORMAT = 1
@@ -41,7 +41,7 @@ def origin_of(address: str | None, session_id: str | None) -> Origin:
 def note_relations(call: Call) -> None:
     """Adds those that the call itself names, whatever the tool, and even if it was refused."""
     if call.statement:
-        call.relations |= relations_in(call.statement, call.engine.syntax)
+        call.note_statement()
     elif isinstance(typed := call.arguments.get("table"), str):
         names = split_names(typed[:MAX_NAME_CHARACTERS])
         schema = _schema_of(call)

@@ -12,7 +12,6 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Fie
 
 from kingbase_mcp.access import Caller, Mode
 from kingbase_mcp.engines.base import Checked, DataSource, Engine
-from kingbase_mcp.engines.pacing import in_thread_if_large
 from kingbase_mcp.errors import Refusal
 from kingbase_mcp.model.params import Param, json_text, read_json
 from kingbase_mcp.model.result import Budget, Result
@@ -130,11 +129,8 @@ class Call:
         self.spans_databases |= database != self.database
         return self.databases[database].engine_for(self.caller)
 
-    async def note_statement(self) -> None:
-        if sql := self.statement:
-            self.relations |= await in_thread_if_large(
-                len(sql), lambda: relations_in(sql, self.engine.syntax)
-            )
+    def note_statement(self) -> None:
+        self.relations |= relations_in(self.statement or "", self.engine.syntax)
 
     def budget(self, rows: int | None = None, cell: int | None = None) -> Budget:
         settings = self.engine.settings

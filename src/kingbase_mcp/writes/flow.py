@@ -7,6 +7,7 @@ from time import perf_counter
 
 from kingbase_mcp.access import Mode
 from kingbase_mcp.engines.base import Checked, Terms, Write
+from kingbase_mcp.engines.pacing import in_thread_if_large
 from kingbase_mcp.engines.writing import failing_statement_named
 from kingbase_mcp.errors import DatabaseError, Failure, Refusal, Unavailable
 from kingbase_mcp.model.changes import Basis, Effects, far_over
@@ -83,7 +84,7 @@ class WriteFlow:
             return promise
         call.confirmation = way
         if isinstance(write, Checked):  # For the line that announces it, which may be the only one.
-            await call.note_statement()
+            await in_thread_if_large(len(call.statement or ""), call.note_statement)
         self._announce(call)
         try:
             return await self._execute(call, write, promise)
